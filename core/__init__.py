@@ -1,0 +1,1 @@
+"""Spaces, chunks, networks, snapshots, settings and errors: what every other layer shares."""

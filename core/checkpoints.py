@@ -1,0 +1,99 @@
+"""A checkpoint on disk: a numbered folder with a policy, the learner's state, and a manifest that vouches for both."""
+
+import hashlib
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .errors import UserError
+
+FORMAT = 1
+MANIFEST = "checkpoint.json"
+POLICY = "policy.safetensors"
+LEARNER = "learner.safetensors"
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Afterwards, even after a power cut, the file holds either all of `data` or what it held before."""
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _canonical(manifest: dict[str, Any]) -> bytes:
+    return json.dumps(manifest, indent=2, sort_keys=True).encode()
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    manifest: dict[str, Any]
+
+    @staticmethod
+    def write(path: Path, files: dict[str, bytes], facts: dict[str, Any]) -> "Checkpoint":
+        manifest = facts | {"format": FORMAT, "files": {name: _digest(data) for name, data in files.items()}}
+        partial = path.with_name(f".{path.name}.partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(parents=True)
+        for name, data in (
+            files | {MANIFEST: _canonical(manifest | {"sha256": _digest(_canonical(manifest))})}
+        ).items():
+            write_atomically(partial / name, data)
+        partial.rename(path)
+        return Checkpoint(path, manifest)
+
+    @staticmethod
+    def open(path: Path) -> "Checkpoint":
+        try:
+            manifest = json.loads((path / MANIFEST).read_bytes())
+            if manifest["format"] > FORMAT:
+                raise UserError(f"{path} has format {manifest['format']}, from a newer offbook. Upgrade to open it.")
+            intact = manifest.pop("sha256") == _digest(_canonical(manifest))
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise damaged(path, f"{MANIFEST} cannot be read ({error})") from None
+        if not intact:
+            raise damaged(path, f"{MANIFEST} does not match its checksum")
+        return Checkpoint(path, manifest)
+
+    def read(self, name: str) -> bytes:
+        try:
+            data = (self.path / name).read_bytes()
+        except OSError as error:
+            raise damaged(self.path, f"{name} cannot be read ({error.strerror})") from None
+        if _digest(data) != self.manifest["files"][name]:
+            raise damaged(self.path, f"{name} does not match its checksum")
+        return data
+
+
+def damaged(checkpoint: Path, cause: str) -> UserError:
+    return UserError(
+        f"The checkpoint {checkpoint} is damaged: {cause}. "
+        "Restore it, or move its folder out of the run to fall back on the checkpoint before it."
+    )
+
+
+def checkpoint_paths(run: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted((path for path in run.glob("checkpoints/*") if path.name.isdecimal()), key=lambda p: int(p.name))
+
+
+def find_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
+    """The checkpoint that a path names: itself, or a run's newest."""
+    path = Path(path)
+    if (path / MANIFEST).exists() or (path / POLICY).exists():
+        return Checkpoint.open(path)
+    if paths := checkpoint_paths(path):
+        return Checkpoint.open(paths[-1])
+    if (path / "config.yaml").exists():
+        raise UserError(f"The run {path} has no checkpoint yet.")
+    raise UserError(f"{path} is not a run or a checkpoint" + ("." if path.exists() else ": there is no such folder."))

@@ -1,0 +1,94 @@
+"""Where and how torch computes: the device, the precision, the threads, and CUDA graphs."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from .errors import UserError
+from .settings import Precision
+
+CPU = torch.device("cpu")
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if not re.fullmatch(r"cpu|mps|cuda(:(0|[1-9]\d?))?", name):
+        raise UserError(f"device={name} is not a device. Use auto, cpu, cuda, cuda:N or mps.")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= (found := torch.cuda.device_count()):
+        cause = f"torch finds {found or 'no'} CUDA GPU(s)" if torch.version.cuda else "this torch is built without CUDA"
+        raise UserError(f"device={name} asks for a GPU that is missing: {cause}. Use device=cpu.")
+    if device.type == "mps" and not torch.backends.mps.is_available():
+        raise UserError("device=mps asks for a GPU that is missing: torch finds no Apple GPU. Use device=cpu.")
+    return device
+
+
+def uses_bfloat16(device: torch.device, precision: Precision) -> bool:
+    """`auto` chooses it only where it is native: emulated, it is slower than float32."""
+    if precision != "auto":
+        return precision == "bfloat16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """On the CPU the tensor shares a writable array's memory."""
+    return torch.from_numpy(array if array.flags.writeable else array.copy()).to(device)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def set_threads(count: int) -> None:
+    # Adam's moments for dead units decay into denormals, which many processors handle a hundred times more slowly.
+    torch.set_flush_denormal(True)
+    torch.set_num_threads(count)
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """`set_threads` for a while, in a process that belongs to the user."""
+    before = torch.get_num_threads()
+    set_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(before)
+
+
+class Graphed:
+    """Calls a function of tensors. On CUDA it replays a recorded graph, which saves launching each kernel.
+
+    So the function may depend only on its arguments and on tensors that change in place, must not read a value back
+    from the device, and its result is good only until the next call.
+    """
+
+    WARM_UP_CALLS = 2  # libraries allocate and choose kernels on first use, which a graph cannot record
+
+    def __init__(self, function: Callable[..., torch.Tensor]) -> None:
+        self._function = function
+        self._calls = 0
+        self._graphs: dict[tuple[torch.Size, ...], tuple[torch.cuda.CUDAGraph, list[torch.Tensor], torch.Tensor]] = {}
+
+    def __call__(self, *arguments: torch.Tensor) -> torch.Tensor:
+        self._calls += 1
+        if not arguments[0].is_cuda or self._calls <= self.WARM_UP_CALLS:
+            return self._function(*arguments)
+        shapes = tuple(argument.shape for argument in arguments)
+        if shapes not in self._graphs:
+            graph, inputs = torch.cuda.CUDAGraph(), [argument.clone() for argument in arguments]
+            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+                self._graphs[shapes] = graph, inputs, self._function(*inputs)
+        graph, inputs, output = self._graphs[shapes]
+        for recorded, argument in zip(inputs, arguments, strict=True):
+            recorded.copy_(argument)
+        graph.replay()
+        return output

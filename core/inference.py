@@ -1,0 +1,55 @@
+"""A network that only acts: NumPy in, NumPy out, always in evaluation mode, in the fastest form for its device."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
+
+from .devices import CPU, Graphed, to_device
+from .networks import Architecture, Network
+from .packing import load_weights
+from .settings import Precision
+from .trunks import Normed
+
+
+class Inference:
+    def __init__(self, architecture: Architecture, device: torch.device = CPU, precision: Precision = "auto") -> None:
+        with torch.random.fork_rng(devices=[]):  # the initial weights are never used: leave the caller's stream alone
+            self.network = Network(architecture).place(device, precision).eval().requires_grad_(False)
+        self._device = device
+        self._forward: Any = Graphed(self.network) if device.type == "cuda" else self.network
+
+    def load(self, weights: dict[str, Any]) -> None:
+        load_weights(self.network, weights)
+        if self._device.type == "cpu" and any(isinstance(layer, Normed) for layer in self.network.modules()):
+            self._forward = _streamlined(self.network)
+
+    def __call__(self, observations: np.ndarray) -> np.ndarray:
+        """[batch, ...] to the network's outputs, [batch, outputs]."""
+        count = len(observations)
+        if self._device.type == "cuda":  # a graph has one shape, so batches are rounded up to a few sizes
+            observations = np.resize(observations, (1 << (count - 1).bit_length(), *observations.shape[1:]))
+        with torch.inference_mode():
+            return self._forward(to_device(observations, self._device)).cpu().numpy()[:count]
+
+
+def _streamlined(network: Network) -> Network:
+    """A copy with its batch norms folded away and, on a small board, a Winograd tower."""
+    network = copy.deepcopy(network)
+    for parent in list(network.modules()):
+        for name, child in list(parent.named_children()):
+            if isinstance(child, Normed):
+                fuse: Any = fuse_conv_bn_eval if isinstance(child[0], nn.Conv2d) else fuse_linear_bn_eval
+                setattr(parent, name, fuse(*child))
+    if network.architecture.network.kind == "resnet":
+        from . import winograd  # imports Numba, which other policies can do without
+
+        _, rows, columns = network.architecture.spaces.observations.image_shape or ()
+        if max(rows, columns) <= winograd.LARGEST_SIDE:
+            tower: Any = network.trunk[1]
+            network.trunk[1] = winograd.WinogradTower(tower.layers, rows, columns)
+            network.bfloat16 = False
+    return network

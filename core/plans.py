@@ -1,0 +1,34 @@
+"""What the learner asks of the actors."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How an algorithm wants its experience made and used."""
+
+    copies: int  # environment copies in the whole run or, for a game, simultaneous games in each actor
+    rollout: int  # steps of each copy in a chunk
+    ahead: int  # chunks that an actor may send beyond those that the learner has consumed
+    on_policy: bool = False  # an update takes one chunk from every actor, and nothing is replayed
+    updates_per_step: float = 0.0  # off-policy
+    learning_starts: int = 0  # off-policy: steps that earn no updates
+    broadcast_every: int = 1  # updates between snapshots
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One actor's share of the plan."""
+
+    actor: int
+    incarnation: int
+    copies: range  # its own, among those of the run
+    total_copies: int
+
+
+def assign(plan: Plan, actors: int, incarnation: int, game: bool) -> list[Assignment]:
+    total = plan.copies * actors if game else plan.copies
+    return [
+        Assignment(actor, incarnation, range(total * actor // actors, total * (actor + 1) // actors), total)
+        for actor in range(actors)
+    ]

@@ -1,0 +1,1 @@
+"""Batched Gymnasium and Atari environments, and compiled board games."""
