@@ -1,0 +1,108 @@
+"""Plays copies of an environment, and lays their steps out as rows.
+
+A row is a step together with the observation that it led to, and a copy's rows are in order. An episode begins with
+`start` rows, which are no steps and only hold its first observation. So the true last observation of an episode is an
+ordinary row, and nothing is stored twice: of a stack of frames a row holds the newest, and the rows before it hold the
+rest (an episode has one start row for each frame of the stack).
+
+Columns: copy, start, observation, legal (if masked), action, reward, terminated, truncated, and the policy's own.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..core.chunks import Columns
+from ..core.inference import Inference
+from ..core.plans import Assignment, Plan
+from ..envs.batch import Step, View
+from ..envs.tasks import EnvTask
+from .policies import Acted, make_policy
+
+
+class Rollouts:
+    def __init__(self, task: EnvTask, plan: Plan, share: Assignment, threads: int, rng: np.random.Generator) -> None:
+        self._task, self._plan, self._share, self._rng = task, plan, share, rng
+        self._batch = task.make(len(share.copies), threads)
+        self._view = self._batch.start(rng)
+        self._started = False
+
+    def close(self) -> None:
+        self._batch.close()
+
+    def collect(self, network: Inference, description: dict[str, Any]) -> tuple[int, Columns, dict[str, Any]]:
+        """Plays one rollout. Returns the number of steps, their rows, and notes for the metrics."""
+        policy, to_env = make_policy(description), self._task.spaces.actions.to_env
+        first = view = self._view
+        outputs, actions, steps = [network(view.observation)], [], []
+        for _ in range(self._plan.rollout):
+            actions.append(policy.explore(outputs[-1], view.legal, self._share, self._rng))
+            steps.append(self._batch.step(to_env(actions[-1])))
+            view = steps[-1].view
+            outputs.append(network(view.observation))
+        self._view = view
+
+        reward = np.array([step.reward for step in steps], np.float32)
+        terminated = np.array([step.terminated for step in steps])
+        truncated = np.array([step.truncated for step in steps]) & ~terminated
+        ended = terminated | truncated
+        if self._task.clip_rewards:
+            reward = reward.clip(-1, 1)
+        finals = _join([step.final for step in steps if step.final is not None] or [first.pick(np.arange(0))])
+        seen, action = np.array(outputs), np.array(actions)
+        legal = None if first.legal is None else np.array([first.legal, *(step.view.legal for step in steps)])
+        next_value = policy.value(seen, legal)[1:].copy()
+        if truncated.any():
+            cut = finals.pick(truncated[ended])
+            next_value[truncated] = np.nan_to_num(policy.value(network(cut.observation), cut.legal), neginf=0)
+        acted = Acted(seen[:-1], None if legal is None else legal[:-1], action, reward, terminated, next_value)
+        per_step = {"action": action, "reward": reward, "terminated": terminated, "truncated": truncated}
+        columns = self._lay_out(first, steps, finals, ended, per_step | policy.annotate(acted))
+        episodes = self._batch.take_episodes()
+        notes = {"returns": [e.total_reward for e in episodes], "lengths": [e.length for e in episodes]}
+        return ended.size, columns, notes
+
+    def _lay_out(self, first: View, steps: list[Step], finals: View, ended: np.ndarray, per_step: Columns) -> Columns:
+        """From arrays [steps, copies, ...] to rows, copy after copy: neighbouring frames compress best."""
+        space, copies = self._task.spaces.observations, self._batch.copies
+        # An on-policy learner keeps nothing from earlier chunks, so each chunk restates where its copies stand.
+        lead = space.stack if self._plan.on_policy or not self._started else 0
+        self._started = True
+        rows_taken = np.vstack([np.full(copies, lead), 1 + space.stack * ended])  # [1 + steps, copies]
+        offsets = rows_taken.T.cumsum().reshape(copies, -1).T - rows_taken
+        row, total = offsets[1:], int(rows_taken.sum())
+
+        columns = {
+            "copy": np.repeat(np.arange(copies, dtype=np.int32), rows_taken.sum(0)),
+            "start": np.ones(total, bool),
+            "observation": np.empty((total, *space.frame_shape), space.dtype),
+        }
+        columns["start"][row] = False
+        if first.legal is not None:
+            columns["legal"] = np.ones((total, first.legal.shape[1]), bool)
+        for name, values in per_step.items():
+            columns[name] = np.zeros((total, *values.shape[2:]), values.dtype)
+            columns[name][row] = values
+
+        def show(rows: np.ndarray, view: View, frames: int) -> None:
+            """Writes the newest `frames` of each observation so that they end at `rows`."""
+            if space.stacked:
+                columns["observation"][rows[:, None] + np.arange(1 - frames, 1)] = view.observation[:, -frames:]
+            else:
+                columns["observation"][rows] = view.observation
+            if view.legal is not None:
+                columns["legal"][rows] = view.legal
+
+        if lead:
+            show(offsets[0] + lead - 1, first, lead)
+        for step, rows, over in zip(steps, row, ended, strict=True):
+            show(rows, step.view, 1)
+            if step.final is not None:
+                show(rows[over] + space.stack, step.view.pick(over), space.stack)
+        show(row[ended], finals, 1)
+        return columns
+
+
+def _join(views: list[View]) -> View:
+    legal = [view.legal for view in views if view.legal is not None]
+    return View(np.concatenate([view.observation for view in views]), np.concatenate(legal) if legal else None)
