@@ -1,0 +1,1 @@
+"""The learner loop, its replay, and the algorithms."""

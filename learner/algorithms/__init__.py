@@ -1,0 +1,62 @@
+"""An algorithm is one module. `AlgorithmModule` says what it must define."""
+
+import importlib
+from typing import Any, Protocol, cast
+
+import numpy as np
+import torch
+
+from ...core.chunks import Chunk
+from ...core.errors import UserError, suggest
+from ...core.networks import Architecture, Network
+from ...core.plans import Plan
+from ...core.settings import RunSettings
+from ...core.spaces import Spaces
+from ..optimiser import Adam
+from ..replay import Table
+
+ALGORITHMS = ("alphazero", "dqn", "ppo")
+
+Metrics = dict[str, torch.Tensor | float]  # tensors are read only when they are reported, which spares a GPU the wait
+
+
+class Algorithm(Protocol):
+    """`progress` is the share of the run's budget that is spent, or None if it has none."""
+
+    def __init__(self, settings: Any, network: Network, optimiser: Adam, rng: np.random.Generator) -> None: ...
+
+    @property
+    def replay(self) -> Table | None:
+        """What `add` fills, if it must outlast a checkpoint. Its chunks are then added again on resume."""
+
+    def add(self, chunk: Chunk) -> None: ...
+
+    def update(self, progress: float | None) -> tuple[int, Metrics]:
+        """Returns the number of gradient steps that it took."""
+
+    def acting(self, progress: float | None) -> tuple[Network, dict[str, Any]]:
+        """The network and the policy that actors should use."""
+
+    def state(self) -> dict[str, Any]:
+        """Arrays and JSON values: all but the network, the optimiser, the generator and the replay's rows."""
+
+    def load(self, state: dict[str, Any]) -> None: ...
+
+
+class AlgorithmModule(Protocol):
+    Settings: type[RunSettings]
+    Algorithm: type[Algorithm]
+
+    def defaults(self, spaces: Spaces) -> dict[str, Any]:
+        """Settings, by dotted key, that suit these spaces better than the class's. Refuses spaces that do not fit."""
+
+    def architecture(self, settings: Any, spaces: Spaces) -> Architecture: ...
+
+    def plan(self, settings: Any, spaces: Spaces) -> Plan:
+        """Refuses settings that do not fit together."""
+
+
+def find_algorithm(name: str) -> AlgorithmModule:
+    if name not in ALGORITHMS:
+        raise UserError(f"Unknown algorithm '{name}'.{suggest(name, ALGORITHMS)} There are: {', '.join(ALGORITHMS)}.")
+    return cast(AlgorithmModule, importlib.import_module(f".{name}", __name__))

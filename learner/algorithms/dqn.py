@@ -1,0 +1,180 @@
+"""Deep Q-learning (Mnih and others, 2015), with the double, dueling, n-step and prioritised forms of Ape-X."""
+
+import copy
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from torch.nn import functional
+
+from ...core.chunks import Chunk
+from ...core.devices import Graphed, to_device
+from ...core.errors import UserError
+from ...core.networks import Architecture, Network
+from ...core.packing import load_weights
+from ...core.plans import Plan
+from ...core.settings import Copies, Fraction, RunSettings
+from ...core.spaces import Spaces
+from ..optimiser import Adam
+from ..replay import check_memory, observation_bytes
+from ..trajectories import Trajectories
+from . import Metrics
+
+LOSSES = {"mse": functional.mse_loss, "mae": functional.l1_loss, "huber": functional.huber_loss}
+SMALLEST_ERROR = 1e-6  # so that every step keeps a chance of being replayed
+OPEN_ENDED_UPDATES = 100_000  # stands in for the budget in schedules, if the run has none
+
+
+class Settings(RunSettings):
+    FIXED = (*RunSettings.FIXED, "dueling", "replay_capacity", "prioritised", "priority_alpha")
+
+    envs: Copies = 8
+    rollout: Copies = 32
+    batch_size: int = Field(128, ge=2, le=65_536)
+    replay_ratio: PositiveFloat = 16  # how often a step is sampled, on average
+    replay_capacity: int = Field(100_000, ge=1, lt=2**31)
+    learning_starts: NonNegativeInt = 1000
+    target_every: PositiveInt = 100  # updates
+    broadcast: Literal["online", "target"] = "online"
+    broadcast_every: PositiveInt = 32  # updates
+    double: bool = True
+    dueling: bool = True
+    n_step: int = Field(3, ge=1, le=1000)
+    loss: Literal["mse", "mae", "huber"] = "huber"
+    prioritised: bool = True
+    priority_alpha: Fraction = 0.6
+    priority_beta: Fraction = 0.4  # rises to 1 over the budget
+    epsilon_high: Fraction = 0.1
+    epsilon_low: Fraction = 0.01
+    exploration: Fraction = 0.15  # the share of the budget over which epsilons come down from 1
+    learning_rate: PositiveFloat = 1e-3
+    max_grad_norm: PositiveFloat | None = 10
+
+
+def defaults(spaces: Spaces) -> dict[str, Any]:
+    if spaces.game:
+        raise UserError("dqn needs a single-agent environment, and this is a two-player game. Use algorithm=alphazero.")
+    if not spaces.actions.discrete:
+        raise UserError("dqn needs Discrete actions, and this environment's are a Box. Use algorithm=ppo.")
+    if not spaces.observations.is_image:
+        return {"network.hidden": [128, 128]}
+    return {
+        "network.kind": "cnn",
+        "network.hidden": [512],
+        "batch_size": 32,
+        "replay_ratio": 8,
+        "replay_capacity": max(10_000, int(round(2e9 / observation_bytes(spaces.observations), -4))),
+        "learning_starts": 10_000,
+        "target_every": 500,
+        "broadcast_every": 64,
+        "exploration": 0.1,
+        "learning_rate": 1e-4,
+        "adam_epsilon": 1.5e-4,
+    }
+
+
+def architecture(settings: Settings, spaces: Spaces) -> Architecture:
+    return Architecture(spaces=spaces, network=settings.network, head="dueling" if settings.dueling else "q")
+
+
+def plan(settings: Settings, spaces: Spaces) -> Plan:
+    check_memory(spaces.observations, settings.replay_capacity)
+    # Every step may end an episode, and then brings the next one's start rows.
+    if settings.replay_capacity < (least := settings.envs * (settings.rollout + 1) * (1 + spaces.observations.stack)):
+        raise UserError(f"replay_capacity={settings.replay_capacity} cannot hold one rollout. Make it {least} or more.")
+    return Plan(
+        copies=settings.envs,
+        rollout=settings.rollout,
+        ahead=2,
+        updates_per_step=settings.replay_ratio / settings.batch_size,
+        learning_starts=settings.learning_starts,
+        broadcast_every=settings.broadcast_every,
+    )
+
+
+class Algorithm:
+    def __init__(self, settings: Settings, network: Network, optimiser: Adam, rng: np.random.Generator) -> None:
+        self.settings, self.network, self.optimiser, self.rng = settings, network, optimiser, rng
+        self.spaces = network.architecture.spaces
+        self.target = copy.deepcopy(network).eval().requires_grad_(False)
+        self.replay = Trajectories(self.spaces.observations, settings.replay_capacity, network.device)
+        self._updates = 0
+        self._step = Graphed(self._gradient_step)
+
+    def add(self, chunk: Chunk) -> None:
+        self.replay.add(chunk, self._priority(chunk.columns["error"]))
+
+    def _priority(self, error: np.ndarray) -> np.ndarray:
+        return (
+            (error + SMALLEST_ERROR) ** self.settings.priority_alpha
+            if self.settings.prioritised
+            else np.ones(len(error))
+        )
+
+    def _schedule(self, progress: float | None) -> float:
+        return min(1.0, self._updates / OPEN_ENDED_UPDATES) if progress is None else progress
+
+    def update(self, progress: float | None) -> tuple[int, Metrics]:
+        settings, replay, device = self.settings, self.replay, self.network.device
+        drawn = replay.sample(settings.batch_size, settings.n_step, settings.gamma, self.rng)
+        beta = settings.priority_beta + (1 - settings.priority_beta) * self._schedule(progress)
+        weight = (drawn.priority.min() / drawn.priority) ** beta
+        batch = [
+            replay.columns["action"][drawn.slot, None],
+            np.array([drawn.reward, drawn.discount, weight], np.float32),
+        ]
+        batch += [replay.columns["legal"][drawn.after[:, -1]]] if self.spaces.masked else []
+        observations = replay.observations(drawn.before), replay.observations(drawn.after)
+        error, q, loss = self._step(*observations, *(to_device(array, device) for array in batch)).cpu().numpy()
+        if settings.prioritised and np.isfinite(error).all():
+            replay.set_priorities(drawn.slot, self._priority(np.abs(error)))
+        self._updates += 1
+        if self._updates % settings.target_every == 0:
+            load_weights(self.target, self.network.state_dict())
+        return 1, {"loss": loss.mean(), "q": q.mean(), "annealed": self._annealed(progress)}
+
+    def _gradient_step(
+        self,
+        before: torch.Tensor,
+        after: torch.Tensor,
+        action: torch.Tensor,
+        scalars: torch.Tensor,
+        legal: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        """Returns [3, batch]: errors, Q values and losses."""
+        reward, discount, weight = scalars
+        with torch.no_grad():
+            next_q = self.target(after)
+            chooser = self.network(after) if self.settings.double else next_q
+            best = (chooser if legal is None else chooser.where(legal, -torch.inf)).argmax(1, keepdim=True)
+            if legal is not None:  # a last observation may allow nothing
+                next_q = next_q.where(legal, 0)
+            target = reward.addcmul(discount, next_q.gather(1, best).squeeze(1))
+        q = self.network(before).gather(1, action).squeeze(1)
+        loss = LOSSES[self.settings.loss](q, target, reduction="none") * weight  # type: ignore[operator]
+        self.optimiser.minimise(loss.mean())
+        with torch.no_grad():
+            return torch.stack([target - q, q, loss])
+
+    def _annealed(self, progress: float | None) -> float:
+        exploration = self.settings.exploration
+        return min(1.0, self._schedule(progress) / exploration) if exploration else float(self._updates > 0)
+
+    def acting(self, progress: float | None) -> tuple[Network, dict[str, Any]]:
+        settings = self.settings
+        ladder = {"high": settings.epsilon_high, "low": settings.epsilon_low, "annealed": self._annealed(progress)}
+        network = self.network if settings.broadcast == "online" else self.target
+        return network, {"kind": "epsilon-greedy", "gamma": settings.gamma} | ladder
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "target": dict(self.target.state_dict()),
+            "priorities": self.replay.priorities,
+            "updates": self._updates,
+        }
+
+    def load(self, state: dict[str, Any]) -> None:
+        load_weights(self.target, state["target"])
+        self.replay.set_priorities(np.arange(len(state["priorities"])), state["priorities"])
+        self._updates = state["updates"]

@@ -1,0 +1,140 @@
+"""The learner loop: take chunks, pay for them with updates, publish snapshots. It knows no transport."""
+
+import math
+from collections import deque
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..core.chunks import Chunk
+from ..core.errors import RunError
+from ..core.networks import Network
+from ..core.packing import load_weights
+from ..core.plans import Assignment
+from ..core.settings import RunSettings
+from ..core.snapshots import Snapshot
+from ..core.spaces import Spaces
+from .algorithms import Metrics, find_algorithm
+from .intake import Intake
+from .optimiser import Adam
+from .tally import RECENT_EPISODES, Tally
+
+
+class Learner:
+    def __init__(self, settings: RunSettings, spaces: Spaces, roster: list[Assignment], device: torch.device) -> None:
+        module = find_algorithm(settings.algorithm)
+        self.settings, self.plan = settings, module.plan(settings, spaces)
+        self.rng = np.random.default_rng(np.random.SeedSequence(settings.seed, spawn_key=(0,)))
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+            torch.manual_seed(self.rng.integers(2**63))
+            self.network = Network(module.architecture(settings, spaces)).place(device, settings.precision)
+            self.optimiser = Adam(self.network, settings)
+            self.algorithm = module.Algorithm(settings, self.network, self.optimiser, self.rng)
+        self.intake = Intake(self.plan, roster)
+        self.tally = Tally()
+        self.version = 1  # of the snapshot that actors should have
+        self.position = 0  # in the log, of the newest chunk taken
+        self._owed = 0.0  # updates that the steps taken have earned, less those made
+        self._unsent = 0  # updates since the last snapshot
+        self._held: deque[tuple[int, int]] = deque()  # for each chunk in the replay: its position, its first row
+        self._recent = max(RECENT_EPISODES, self.plan.copies)
+        self._latest: Metrics = {}
+
+    @property
+    def limit_reached(self) -> str | None:
+        """Only the clock cuts owed updates short."""
+        limit = self.tally.limit_reached(self.settings.stop, self._recent)
+        out_of_time = self.tally.seconds >= (self.settings.stop.seconds or math.inf)
+        return limit if self._owed < 1 or out_of_time else None
+
+    def step(self) -> bool:
+        """Makes one update or takes in new experience. Returns whether there was anything to do."""
+        if self._owed >= 1:
+            self._update(self._owed / self.plan.updates_per_step)
+            self._owed -= 1
+            return True
+        if not self.intake.ready:
+            return False
+        steps = 0
+        for position, chunk in self.intake.take():
+            self.add(position, chunk)
+            self.tally.count(chunk, self._recent)
+            self._latest["policy_lag"] = self.version - chunk.stamp.version
+            steps += chunk.steps
+        if self.plan.on_policy:
+            self._update(steps)
+        else:
+            earning = min(steps, max(0, self.tally.env_steps - self.plan.learning_starts))
+            self._owed += earning * self.plan.updates_per_step
+        return True
+
+    def add(self, position: int, chunk: Chunk) -> None:
+        self.position = max(self.position, position)
+        if not chunk.steps:
+            return
+        if (replay := self.algorithm.replay) is not None:
+            self._held.append((position, replay.total))
+            while len(self._held) > 1 and self._held[1][1] <= replay.total - replay.capacity:
+                self._held.popleft()
+        self.algorithm.add(chunk)
+
+    def _update(self, untrained_steps: float) -> None:
+        progress = self.settings.stop.progress(self.tally.seconds, self.tally.env_steps - untrained_steps)
+        self.optimiser.follow_schedule(progress)
+        updates, metrics = self.algorithm.update(progress)
+        self.tally.updates += updates
+        self._latest |= metrics | {"learning_rate": self.optimiser.learning_rate}
+        self._unsent += updates
+        if self._unsent >= self.plan.broadcast_every:
+            self.version, self._unsent = self.version + 1, 0
+
+    def metrics(self) -> dict[str, Any]:
+        row = self.tally.metrics(self.network.architecture.spaces.game) | {"version": self.version}
+        if self.algorithm.replay is not None:
+            row["replay_size"] = len(self.algorithm.replay)
+        numbers = {name: value if isinstance(value, int) else float(value) for name, value in self._latest.items()}
+        return row | {name: value if math.isfinite(value) else None for name, value in numbers.items()}
+
+    def snapshot(self) -> Snapshot:
+        """Its weights are the live ones: encode it before the next step."""
+        if not torch.stack([parameter.detach().sum() for parameter in self.network.parameters()]).isfinite().all():
+            raise RunError(
+                f"Training has diverged: after update {self.tally.updates} the weights are no longer finite. "
+                "Lower learning_rate, or look for huge rewards or observations."
+            )
+        settings = self.settings
+        network, policy = self.algorithm.acting(settings.stop.progress(self.tally.seconds, self.tally.env_steps))
+        weights = dict(network.state_dict())
+        return Snapshot(self.version, settings.env, settings.atari, network.architecture, policy, weights)
+
+    @property
+    def replayed(self) -> tuple[int, int]:
+        """The first and last positions in the log that a restored learner needs again: none, if first > last."""
+        return self._held[0][0] if self._held else self.position + 1, self.position
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "network": dict(self.network.state_dict()),
+            "optimiser": self.optimiser.state(),
+            "algorithm": self.algorithm.state(),
+            "rng": self.rng.bit_generator.state,
+            "tally": asdict(self.tally),
+            "pace": [self.version, self.position, self._owed, self._unsent],
+            "first_row": self._held[0][1] if self._held else 0,
+        }
+
+    def prepare_refill(self, state: dict[str, Any]) -> None:
+        """To restore: call this, `add` the chunks that `replayed` named, then `load`."""
+        if self.algorithm.replay is not None:
+            self.algorithm.replay.total = state["first_row"]
+
+    def load(self, state: dict[str, Any]) -> None:
+        load_weights(self.network, state["network"])
+        self.optimiser.load(state["optimiser"])
+        self.algorithm.load(state["algorithm"])
+        self.rng.bit_generator.state = state["rng"]
+        self.tally = Tally(**state["tally"])
+        self.version, self.position, self._owed, self._unsent = state["pace"]
+        self.version += 1  # the weights may have moved on since the last snapshot

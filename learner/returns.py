@@ -1,0 +1,44 @@
+"""Returns and running statistics, as plain functions on arrays."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+def discounted_sums(terms: np.ndarray, discounts: np.ndarray) -> np.ndarray:
+    """x[t] = terms[t] + discounts[t] x[t + 1], where x is 0 past the end. A zero discount separates two sequences."""
+    sums, reach, span = terms.astype(np.float64), discounts.astype(np.float64), 1
+    while span < len(sums) and reach.any():  # each pass doubles the number of terms in every sum
+        sums[:-span] += reach[:-span] * sums[span:]
+        reach[:-span] *= reach[span:]
+        span *= 2
+    return sums
+
+
+def advantages(
+    reward: np.ndarray, discount: np.ndarray, value: np.ndarray, next_value: np.ndarray, goes_on: np.ndarray, lam: float
+) -> np.ndarray:
+    """Generalised advantage estimation (Schulman and others, 2016). Added to `value` it is the λ-return.
+
+    A[t] = reward[t] + discount[t] next_value[t] - value[t] + λ discount[t] goes_on[t] A[t + 1],
+    where `discount` is 0 at a true ending, and `goes_on` says that entry t + 1 is the step after t.
+    """
+    return discounted_sums(reward + discount * next_value - value, lam * discount * goes_on)
+
+
+class Moments(NamedTuple):
+    """The mean and variance of all samples so far, in float64 and merged as by Chan and others."""
+
+    samples: int
+    mean: np.ndarray
+    variance: np.ndarray
+
+    @staticmethod
+    def empty(shape: tuple[int, ...]) -> "Moments":
+        return Moments(0, np.zeros(shape), np.zeros(shape))
+
+    def including(self, batch: np.ndarray) -> "Moments":
+        samples = self.samples + len(batch)
+        share, shift = len(batch) / samples, batch.mean(0, dtype=np.float64) - self.mean
+        variance = (1 - share) * (self.variance + share * shift**2) + share * batch.var(0, dtype=np.float64)
+        return Moments(samples, np.asarray(self.mean + share * shift), np.asarray(variance))

@@ -1,0 +1,53 @@
+"""The run's counters and recent episodes."""
+
+import statistics
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..core.chunks import Chunk
+from ..core.settings import Stop
+
+RECENT_EPISODES = 20  # or one for each copy, if that is more: the first copies to finish are no fair sample
+
+
+@dataclass
+class Tally:
+    seconds: float = 0.0
+    env_steps: int = 0
+    updates: int = 0
+    episodes: int = 0
+    simulations: int = 0
+    strength: float | None = None
+    returns: list[float] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+
+    def count(self, chunk: Chunk, recent: int) -> None:
+        notes = chunk.notes
+        self.env_steps += chunk.steps
+        self.episodes += len(notes["lengths"])
+        self.simulations += notes.get("simulations", 0)
+        self.strength = notes.get("strength", self.strength)
+        self.returns = (self.returns + notes.get("returns", []))[-recent:]
+        self.lengths = (self.lengths + notes["lengths"])[-recent:]
+
+    def limit_reached(self, stop: Stop, recent: int) -> str | None:
+        """The setting that ends the run, if one does."""
+        if stop.env_steps is not None and self.env_steps >= stop.env_steps:
+            return "stop.env_steps"
+        if stop.seconds is not None and self.seconds >= stop.seconds:
+            return "stop.seconds"
+        judged = stop.episode_return is not None and len(self.returns) >= recent
+        return (
+            "stop.episode_return" if judged and statistics.fmean(self.returns) >= (stop.episode_return or 0) else None
+        )
+
+    def metrics(self, game: bool) -> dict[str, Any]:
+        row: dict[str, Any] = {"seconds": round(self.seconds, 3), "env_steps": self.env_steps, "updates": self.updates}
+        if game:
+            row |= {"simulations": self.simulations, "strength": self.strength}
+        else:
+            row["episode_return"] = statistics.fmean(self.returns) if self.returns else None
+        return row | {
+            "episodes": self.episodes,
+            "episode_length": statistics.fmean(self.lengths) if self.lengths else None,
+        }

@@ -1,0 +1,119 @@
+"""Replay of environment steps: rows as `actors.rollouts` lays them out, linked so that each copy's stay in order."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numba import njit
+
+from ..core.chunks import Chunk
+from ..core.spaces import Observations
+from . import priorities
+from .replay import Table
+
+
+class Transitions(NamedTuple):
+    """Each spans up to n steps. Every array begins [batch]."""
+
+    slot: np.ndarray  # of the first step
+    priority: np.ndarray
+    before: np.ndarray  # [batch, stack]: the slots of the observation that it began from
+    after: np.ndarray  # [batch, stack]: and of the one that it led to
+    reward: np.ndarray  # the discounted sum
+    discount: np.ndarray  # for the value of `after`: gamma to the number of steps, or 0 at a true ending
+
+
+class Trajectories(Table):
+    """A row has priority 0, and is never sampled, if it is no step or its earlier frames have been overwritten."""
+
+    def __init__(self, space: Observations, capacity: int, device: torch.device) -> None:
+        super().__init__(space, capacity, device)
+        self._tree = priorities.empty_tree(capacity)
+        self._previous = np.full(capacity, -1, np.int32)
+        self._next = np.full(capacity, -1, np.int32)
+        self._tails: dict[tuple[int, int], np.ndarray] = {}  # for each actor, the newest row number of each copy
+
+    @property
+    def priorities(self) -> np.ndarray:
+        return priorities.leaves(self._tree)[: len(self)]
+
+    def add(self, chunk: Chunk, priority: np.ndarray) -> None:
+        """`priority` has an entry for each row."""
+        columns, stamp = chunk.columns, chunk.stamp
+        tails = self._tails.setdefault((stamp.actor, stamp.incarnation), np.full(columns["copy"][-1] + 1, -1))
+        orphans, whole = _link(self._previous, self._next, tails, columns["copy"], self.total, self.space.stack)
+        self.set_priorities(orphans, np.zeros(len(orphans)))
+        slots = np.arange(self.total, self.total + len(priority)) % self.capacity
+        self.set_priorities(slots, priority * (whole & ~columns["start"]))
+        self.append(columns)
+
+    def set_priorities(self, slots: np.ndarray, values: np.ndarray) -> None:
+        priorities.set_priorities(self._tree, slots, values.astype(np.float64))
+
+    def sample(self, count: int, steps: int, gamma: float, rng: np.random.Generator) -> Transitions:
+        """In proportion to priority, one from each of `count` equal strata."""
+        slots = priorities.find(self._tree, (np.arange(count) + rng.random(count)) / count)
+        rows = self.columns["start"], self.columns["terminated"], self.columns["reward"]
+        spans = _follow(self._previous, self._next, *rows, slots, self.space.stack, steps, gamma)
+        return Transitions(slots, priorities.leaves(self._tree)[slots], *spans)
+
+
+@njit(cache=True)
+def _link(
+    previous: np.ndarray, following: np.ndarray, tails: np.ndarray, copies: np.ndarray, total: int, stack: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Links new rows, numbered from `total`, in place of the oldest.
+
+    Returns the slots that lose an earlier frame, and whether each new row has all of its own.
+    """
+    capacity, count = len(previous), len(copies)
+    orphans, lost = np.empty(count * stack, np.int64), 0
+    for row in range(total, total + count):
+        slot = following[row % capacity]
+        if slot >= 0:
+            previous[slot] = -1
+        for _ in range(stack):
+            if slot >= 0:
+                orphans[lost], lost, slot = slot, lost + 1, following[slot]
+        previous[row % capacity] = following[row % capacity] = -1
+    whole = np.empty(count, np.bool_)
+    for index in range(count):
+        slot, tail = (total + index) % capacity, tails[copies[index]]
+        if tail >= max(0, total + count - capacity):
+            previous[slot], following[tail % capacity] = tail % capacity, slot
+        tails[copies[index]] = total + index
+        for _ in range(stack):
+            slot = previous[slot] if slot >= 0 else -1
+        whole[index] = slot >= 0
+    return orphans[:lost], whole
+
+
+@njit(cache=True)
+def _follow(
+    previous: np.ndarray,
+    following: np.ndarray,
+    start: np.ndarray,
+    terminated: np.ndarray,
+    reward: np.ndarray,
+    slots: np.ndarray,
+    stack: int,
+    steps: int,
+    gamma: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """A span stops early at the end of its episode, or at the newest step that has arrived."""
+    before, after = np.empty((len(slots), stack), np.int64), np.empty((len(slots), stack), np.int64)
+    total, discount = np.empty(len(slots), np.float32), np.empty(len(slots), np.float32)
+    for index, first in enumerate(slots):
+        last, summed, weight = first, np.float64(reward[first]), gamma
+        for _ in range(steps - 1):
+            if following[last] < 0 or start[following[last]]:
+                break
+            last = following[last]
+            summed += weight * reward[last]
+            weight *= gamma
+        total[index], discount[index] = summed, 0 if terminated[last] else weight
+        for frame in range(stack - 1, -1, -1):
+            first = previous[first]
+            before[index, frame], after[index, frame] = first, last
+            last = previous[last]
+    return before, after, total, discount
