@@ -1,0 +1,1 @@
+"""The `offbook` command."""

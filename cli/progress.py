@@ -1,0 +1,129 @@
+"""The progress display: a live panel on a terminal, and plain lines anywhere else."""
+
+import shlex
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from ..cluster.driver import Status
+
+_LINE_SECONDS = 5
+_RATE_ROWS = 10  # speeds are averaged over this many rows, since work arrives in bursts
+_BARS = "▁▂▃▄▅▆▇█"
+_CURVE_WIDTH = 40
+
+
+def _score(metrics: dict[str, Any]) -> tuple[str, float | None, str]:
+    """Its name, its value, and that as text."""
+    if "strength" in metrics:
+        value = metrics["strength"]
+        return "strength", value, "-" if value is None else f"{value:.0%}"
+    value = metrics["episode_return"]
+    return "return", value, "-" if value is None else f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def _clock(seconds: float) -> str:
+    minutes, second = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{second:02}" if minutes >= 60 else f"{minutes}:{second:02}"
+
+
+def _curve(values: list[float]) -> str:
+    count = min(len(values), _CURVE_WIDTH)
+    shown = [values[(index + 1) * len(values) // count - 1] for index in range(count)]
+    low, high = min(shown, default=0), max(shown, default=0)
+    return "".join(_BARS[round((value - low) / (high - low or 1) * (len(_BARS) - 1))] for value in shown)
+
+
+def describe_summary(run: Path, summary: dict[str, Any]) -> str:
+    name, _, score = _score(summary)
+    quoted = shlex.quote(str(run))
+    return (
+        f"Reached {summary['stopped_by']} after {_clock(summary['seconds'])}: {summary['env_steps']:,} steps, "
+        f"{summary['updates']:,} updates, {name} {score}.\n"
+        f"To measure it: offbook eval {quoted}\n"
+        f"To train on:   offbook resume {quoted} stop.seconds={2 * max(30, round(summary['seconds']))}"
+    )
+
+
+class Display:
+    def __init__(self) -> None:
+        self._console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
+        self._live = Live(console=self._console, auto_refresh=False) if self._console.is_interactive else None
+        self._rows: deque[dict[str, Any]] = deque(maxlen=_RATE_ROWS)
+        self._scores: list[float] = []
+        self._printed_at = float("-inf")
+
+    def __enter__(self) -> "Display":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._live is not None:
+            self._live.stop()
+
+    def show(self, status: Status) -> None:
+        settings, metrics = status.settings, status.metrics
+        if not metrics:
+            workers = f"{settings.actors} Ray actor{'s' * (settings.actors != 1)}" if settings.actors else "inline"
+            replay = "Redis" if settings.redis else "memory"
+            self._console.print(
+                f"{settings.algorithm} on {settings.env}: {workers}, learner on {status.device}, replay in {replay}"
+            )
+            self._console.print(f"Run: {status.run}")
+            return
+        if not self._rows:
+            if status.dashboard:
+                token = f" (it asks for the token in {status.token})" if status.token else ""
+                self._console.print(f"Ray dashboard: {status.dashboard}{token}")
+            if "strength" in metrics:
+                from ..actors.selfplay import STRENGTH_ROLLOUTS
+
+                self._console.print(
+                    f"Strength: the network's score, with no search, against rollouts:{STRENGTH_ROLLOUTS}"
+                )
+        self._rows.append(metrics)
+        name, value, score = _score(metrics)
+        if value is not None:
+            self._scores.append(value)
+        left = self._seconds_left(status)
+        time_left = "until stopped" if left is None else f"{_clock(left)} left"
+        speed = f"{self._rate('env_steps'):,.0f} steps/s"
+        if "simulations" in metrics:
+            speed = f"{self._rate('simulations'):,.0f} simulations/s, {speed}"
+        counts = f"{metrics['env_steps']:,} steps, {metrics['updates']:,} updates"
+
+        if self._live is None:
+            if metrics["seconds"] - self._printed_at >= _LINE_SECONDS:
+                self._printed_at = metrics["seconds"]
+                self._console.print(f"{_clock(metrics['seconds'])}  {name} {score}  {counts}  {speed}  {time_left}")
+            return
+        timing = Table.grid(padding=(0, 1))
+        done = settings.stop.progress(metrics["seconds"], metrics["env_steps"])
+        bar = [] if done is None else [ProgressBar(1, done, width=_CURVE_WIDTH)]
+        timing.add_row(*bar, Text(f"{_clock(metrics['seconds'])}, {time_left}"))
+        panel = Table.grid(padding=(0, 2))
+        panel.add_column(style="dim")
+        panel.add_row(name, Text.assemble((score, "bold"), "  ", (_curve(self._scores), "green")))
+        panel.add_row("speed", Text(speed))
+        panel.add_row(
+            "so far", Text(f"{counts}, {metrics['episodes']:,} {'games' if name == 'strength' else 'episodes'}")
+        )
+        panel.add_row("time", timing)
+        self._live.start()
+        self._live.update(panel, refresh=True)
+
+    def _rate(self, count: str) -> float:
+        first, last = self._rows[0], self._rows[-1]
+        elapsed = last["seconds"] - first["seconds"]
+        return (last[count] - first[count]) / elapsed if elapsed else last.get(f"{count}_per_second", 0)
+
+    def _seconds_left(self, status: Status) -> float | None:
+        stop, metrics, rate = status.settings.stop, status.metrics, self._rate("env_steps")
+        estimates = [stop.seconds - metrics["seconds"]] if stop.seconds else []
+        estimates += [(stop.env_steps - metrics["env_steps"]) / rate] if stop.env_steps and rate else []
+        return max(0, min(estimates)) if estimates else None

@@ -1,0 +1,49 @@
+"""How many actors a machine gets, and how its cores and its GPU are shared out."""
+
+from dataclasses import dataclass
+
+import torch
+
+from ..core.devices import CPU
+from ..core.plans import Plan
+from ..core.settings import RunSettings
+from ..core.spaces import Spaces
+
+GPU_ACTORS = 4  # processes take turns on a GPU, so more only wait for each other
+COPIES_PER_ACTOR = 4  # with fewer, a batched network call is mostly overhead
+
+
+@dataclass(frozen=True)
+class Placement:
+    learner_threads: int
+    actor_threads: int  # for the network
+    env_threads: int  # for an emulator that has threads of its own
+    actor_device: torch.device
+
+
+def _is_heavy(spaces: Spaces) -> bool:
+    """Whether a network call takes long enough to be worth several threads, or a trip to the GPU."""
+    return spaces.game or spaces.observations.is_image
+
+
+def default_actors(plan: Plan, spaces: Spaces, device: torch.device, cores: int) -> int:
+    if device.type == "cuda" and _is_heavy(spaces):
+        most = min(GPU_ACTORS, cores - 1)
+    elif spaces.game or plan.on_policy:
+        most = cores  # self-play is most of the work; an on-policy learner rests while its actors play
+    else:
+        most = cores // 4  # replay makes learning most of the work
+    return max(1, most if spaces.game else min(most, plan.copies // COPIES_PER_ACTOR))
+
+
+def place(settings: RunSettings, plan: Plan, spaces: Spaces, device: torch.device, cores: int) -> Placement:
+    actors, heavy = settings.actors or 0, _is_heavy(spaces)
+    actor_device = device if heavy and device.type == "cuda" else CPU
+    share = max(1, cores // max(1, actors))
+    if device.type == "cuda" or not heavy:
+        return Placement(settings.threads or 1, 1, share, actor_device)
+    if actors == 0 or (plan.on_policy and plan.ahead == 1):  # the two sides take turns, so each may have every core
+        return Placement(settings.threads or cores, share, share, actor_device)
+    if spaces.game:
+        return Placement(settings.threads or max(1, cores // 4), share, 1, actor_device)
+    return Placement(settings.threads or max(min(2, cores), cores - actors), 1, 1, actor_device)

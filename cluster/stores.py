@@ -1,0 +1,87 @@
+"""The replay service's interface, and the form of it that lives in memory. It keeps and moves bytes, nothing more."""
+
+import itertools
+import re
+import threading
+from collections import deque
+from typing import Protocol
+
+Entry = tuple[int, bytes]
+
+
+class Store(Protocol):
+    """An append-only log, and named boards that hold only their newest post. `wait` is in seconds."""
+
+    def reset(self, position: int) -> None:
+        """Empties the store. The next chunk gets `position + 1`."""
+
+    def append(self, chunk: bytes) -> None: ...
+
+    def read(self, after: int, count: int, wait: float = 0) -> list[Entry]:
+        """The next chunks, with their positions."""
+
+    def trim(self, through: int) -> None:
+        """Drops the chunks up to and including this position."""
+
+    def post(self, board: str, version: int, data: bytes) -> None:
+        """Versions must rise."""
+
+    def fetch(self, board: str, newer_than: int, wait: float = 0) -> Entry | None:
+        """The newest post, with its version."""
+
+    def size(self) -> int:
+        """The number of chunks held."""
+
+
+class MemoryStore:
+    """Safe to call from many threads, as the Ray actor that holds it does."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._appended, self._posted = threading.Condition(self._lock), threading.Condition(self._lock)
+        self._log: deque[Entry] = deque()
+        self._boards: dict[str, Entry] = {}
+        self._position = 0
+
+    def __repr__(self) -> str:
+        return "replay service"
+
+    def reset(self, position: int) -> None:
+        with self._lock:
+            self._log, self._boards, self._position = deque(), {}, position
+
+    def append(self, chunk: bytes) -> None:
+        with self._lock:
+            self._position += 1
+            self._log.append((self._position, chunk))
+            self._appended.notify_all()
+
+    def read(self, after: int, count: int, wait: float = 0) -> list[Entry]:
+        with self._lock:
+            self._appended.wait_for(lambda: self._position > after, wait)
+            skipped = max(0, len(self._log) - (self._position - after))
+            return list(itertools.islice(self._log, skipped, skipped + count))
+
+    def trim(self, through: int) -> None:
+        with self._lock:
+            while self._log and self._log[0][0] <= through:
+                self._log.popleft()
+
+    def post(self, board: str, version: int, data: bytes) -> None:
+        with self._lock:
+            self._boards[board] = version, data
+            self._posted.notify_all()
+
+    def fetch(self, board: str, newer_than: int, wait: float = 0) -> Entry | None:
+        with self._lock:
+            newer = self._posted.wait_for(lambda: board in self._boards and self._boards[board][0] > newer_than, wait)
+            return self._boards[board] if newer else None
+
+    def size(self) -> int:
+        return len(self._log)
+
+
+def without_password(url: str) -> str:
+    """A Redis URL that is safe to store and to show."""
+    url = re.sub(r"^(\w+://)?([^:@/]*):.*@", lambda found: (found[1] or "") + (found[2] and f"{found[2]}@"), url)
+    return re.sub(r"(?<=[?&])\w*password=[^&]*&?", "", url).rstrip("?&")

@@ -1,0 +1,14 @@
+# Balance a pole with PPO, in seconds
+env: CartPole-v1
+algorithm: ppo
+actors: 0
+stop:
+  env_steps: 100_000
+envs: 32
+rollout: 32
+epochs: 8
+minibatch_size: 512
+gamma: 0.98
+gae_lambda: 0.8
+learning_rate: 3e-3
+entropy_weight: 0

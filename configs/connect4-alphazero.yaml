@@ -1,0 +1,5 @@
+# Connect Four by self-play: a strong player in five minutes
+env: connect4
+algorithm: alphazero
+stop:
+  seconds: 300

@@ -1,0 +1,11 @@
+# Swing a pendulum up with PPO and a Gaussian policy, in seconds
+env: Pendulum-v1
+algorithm: ppo
+actors: 0
+stop:
+  env_steps: 100_000
+envs: 16
+rollout: 64
+gamma: 0.92
+gae_lambda: 0.9
+learning_rate: 2e-3

@@ -1,0 +1,17 @@
+# Atari Pong from pixels with PPO and a network sized for a laptop
+env: ALE/Pong-v5
+algorithm: ppo
+stop:
+  env_steps: 3_000_000
+atari:
+  frame_size: 48
+  sticky_actions: 0
+network:
+  convolutions: [[16, 4, 2], [32, 5, 2], [32, 3, 2]]
+  hidden: [256]
+envs: 32
+rollout: 32
+epochs: 3
+minibatch_size: 256
+learning_rate: 1e-3
+clip: 0.2
