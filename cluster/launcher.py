@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import signal
 import site
 import tempfile
@@ -11,6 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this is what binds every port to loopback
@@ -46,10 +49,40 @@ def _environment(variables: dict[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
+def _token_variable(scratch: Path) -> dict[str, str]:
+    """Points Ray at the token in the real home, where its own tools look, and makes one there as Ray itself would."""
+    if {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & set(os.environ):
+        return {}
+    folder = Path.home() / ".ray"
+    token = (folder if os.access(folder if folder.exists() else folder.parent, os.W_OK) else scratch) / "auth_token"
+    token.parent.mkdir(mode=0o700, exist_ok=True)
+    with suppress(FileExistsError), open(os.open(token, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+        file.write(secrets.token_hex(32))
+    return {"RAY_AUTH_TOKEN_PATH": str(token)}
+
+
+@contextmanager
+def _leaving_nothing_of(daemons: set[psutil.Process]) -> Iterator[None]:
+    """Ray's shutdown ends its daemons, and leaves their children to notice."""
+    descendants = []
+    for daemon in daemons:
+        with suppress(psutil.NoSuchProcess):
+            descendants += daemon.children(recursive=True)
+    try:
+        yield
+    finally:
+        for process in descendants:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
 @contextmanager
 def private_ray(dashboard: bool) -> Iterator[Launched]:
     """If the program has connected to Ray itself, that one is used and left running."""
-    with _environment(_PRIVATE | _WORKERS), tempfile.TemporaryDirectory(prefix="offbook-ray-") as scratch:
+    with (
+        tempfile.TemporaryDirectory(prefix="offbook-ray-") as scratch,
+        _environment(_PRIVATE | _WORKERS | _token_variable(Path(scratch))),
+    ):
         import ray
         from ray._private import ray_constants
 
@@ -57,19 +90,14 @@ def private_ray(dashboard: bool) -> Iterator[Launched]:
             yield Launched(None, None)
             return
         # Ray asks cloud metadata addresses what it runs on, unless its home holds this file. No setting stops that.
-        home = Path(scratch)
-        (home / "ray_bootstrap_config.yaml").write_text("{}")
-        with suppress(OSError):  # the token belongs in the real home, where Ray's own tools look for it
-            (Path.home() / ".ray").mkdir(mode=0o700, exist_ok=True)
-            (home / ".ray").symlink_to(Path.home() / ".ray")
+        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
+        at_start = {"PYTHONUSERBASE": site.getuserbase(), "HOME": scratch}
         # Ray reads its variable on import, which the user's program may have done already.
         open_to_network, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
         on_terminate = signal.getsignal(signal.SIGTERM)
+        others, daemons = set(psutil.Process().children()), set()
         try:
-            with (
-                _environment({"PYTHONUSERBASE": site.getuserbase(), "HOME": scratch}),
-                warnings.catch_warnings(action="ignore"),
-            ):
+            with _environment(at_start), warnings.catch_warnings(action="ignore"):
                 context = ray.init(
                     address="local",
                     num_cpus=0,  # workers reserve none, and Ray would start an idle process for each
@@ -77,11 +105,12 @@ def private_ray(dashboard: bool) -> Iterator[Launched]:
                     object_store_memory=_OBJECT_STORE_BYTES,
                     logging_level=logging.ERROR,
                 )
+            daemons = set(psutil.Process().children()) - others
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_terminate)  # Ray has put its own in place
-            token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or home / ".ray" / "auth_token").resolve()
             address = f"http://{context.dashboard_url}" if context.dashboard_url else None
-            yield Launched(address, str(token) if address and token.exists() else None)
+            yield Launched(address, os.environ.get("RAY_AUTH_TOKEN_PATH"))
         finally:
-            ray.shutdown()
+            with _leaving_nothing_of(daemons):
+                ray.shutdown()
             ray_constants.ENABLE_RAY_CLUSTER = open_to_network

@@ -8,7 +8,5 @@ envs: 32
 rollout: 32
 epochs: 8
 minibatch_size: 512
-gamma: 0.98
-gae_lambda: 0.8
-learning_rate: 3e-3
+learning_rate: 2e-3
 entropy_weight: 0
