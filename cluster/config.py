@@ -102,10 +102,10 @@ def override(base: Flat, overrides: Flat) -> Flat:
     return kept | {key: value for key, value in overrides.items() if (key, value) != ("stop", None)}
 
 
-def _keys(model: type[BaseModel]) -> Iterable[str]:
+def setting_names(model: type[BaseModel]) -> Iterable[str]:
     for name, field in model.model_fields.items():
         if isinstance(field.default, BaseModel):
-            yield from (f"{name}.{inner}" for inner in _keys(type(field.default)))
+            yield from (f"{name}.{inner}" for inner in setting_names(type(field.default)))
         else:
             yield name
 
@@ -134,7 +134,7 @@ def resolve(flat: Flat) -> Job:
             )
             raise UserError(f"No {key} is named{near}. Give a preset (`offbook list`), or a name: {key}={example}.")
     module = find_algorithm(flat["algorithm"].lower())
-    known = list(_keys(module.Settings))
+    known = list(setting_names(module.Settings))
     for key in flat:
         if key not in known:
             inside = [name for name in known if name.startswith(f"{key}.") or name.endswith(f".{key}")]

@@ -83,5 +83,5 @@ class MemoryStore:
 
 def without_password(url: str) -> str:
     """A Redis URL that is safe to store and to show."""
-    url = re.sub(r"^(\w+://)?([^:@/]*):.*@", lambda found: (found[1] or "") + (found[2] and f"{found[2]}@"), url)
+    url = re.sub(r"^(\w+://)?+([^:@/]*):.*@", lambda found: (found[1] or "") + (found[2] and f"{found[2]}@"), url)
     return re.sub(r"(?<=[?&])\w*password=[^&]*&?", "", url).rstrip("?&")

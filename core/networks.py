@@ -98,13 +98,13 @@ class Network(nn.Module):
         with torch.autocast(observations.device.type, torch.bfloat16, cache_enabled=False):
             return trunk(observations).float()
 
+    @torch.no_grad()
     def initialise_orthogonally(self) -> None:
         """The start that policy gradients work best from: signals keep their size, and the policy is near uniform."""
         for layer in self.modules():
             if isinstance(layer, nn.Linear | nn.Conv2d):
                 is_head = layer is self.head or layer is getattr(self, "value_head", None)
-                nn.init.orthogonal_(layer.weight, 1.0 if is_head else math.sqrt(2))
+                layer.weight.copy_(nn.init.orthogonal_(torch.empty(layer.weight.shape), 1 if is_head else math.sqrt(2)))
                 if layer.bias is not None:
                     nn.init.zeros_(layer.bias)
-        with torch.no_grad():
-            self.head.weight[: self.architecture.spaces.actions.size] *= 0.01
+        self.head.weight[: self.architecture.spaces.actions.size] *= 0.01

@@ -32,10 +32,10 @@ class Settings(RunSettings):
     envs: Copies = 8
     rollout: Copies = 32
     batch_size: int = Field(128, ge=2, le=65_536)
-    replay_ratio: PositiveFloat = 16  # how often a step is sampled, on average
+    replay_ratio: PositiveFloat = 8  # how often a step is sampled, on average
     replay_capacity: int = Field(100_000, ge=1, lt=2**31)
     learning_starts: NonNegativeInt = 1000
-    target_every: PositiveInt = 100  # updates
+    target_every: PositiveInt = 50  # updates
     broadcast: Literal["online", "target"] = "online"
     broadcast_every: PositiveInt = 32  # updates
     double: bool = True
@@ -63,7 +63,6 @@ def defaults(spaces: Spaces) -> dict[str, Any]:
         "network.kind": "cnn",
         "network.hidden": [512],
         "batch_size": 32,
-        "replay_ratio": 8,
         "replay_capacity": max(10_000, int(round(2e9 / observation_bytes(spaces.observations), -4))),
         "learning_starts": 10_000,
         "target_every": 500,

@@ -1,0 +1,49 @@
+import itertools
+
+import pytest
+import torch
+from hypothesis import settings
+
+from offbook.cluster import train
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+DEVICES = ["cpu"] + ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available()
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    """A test that takes this runs on every device present."""
+    return request.param
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Trains inline, in a new folder, for a number of steps."""
+    numbers = itertools.count()
+
+    def run(source=None, *, steps, **settings):
+        out = tmp_path / f"run{next(numbers)}"
+        return train(source, out=out, **{"actors": 0, "device": "cpu", "stop": {"env_steps": steps}} | settings)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tictactoe(tmp_path_factory):
+    return train("tictactoe-alphazero", out=tmp_path_factory.mktemp("tictactoe"), device="cpu")
+
+
+@pytest.fixture(scope="session")
+def connect4(tmp_path_factory):
+    out = tmp_path_factory.mktemp("connect4")
+    return train("connect4-alphazero", out=out, actors=0, device="cpu", games=16, stop={"env_steps": 100})
+
+
+@pytest.fixture(scope="session")
+def redis_url():
+    from offbook.cluster.redis_store import local_server
+
+    with local_server() as url:
+        yield url

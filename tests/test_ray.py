@@ -1,0 +1,171 @@
+"""Whole runs through real Ray and a real Redis, each in a process of its own, as a user starts them."""
+
+import importlib.util
+import ipaddress
+import os
+import pty
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+import psutil
+import pytest
+from rig import OFFBOOK, ROOT, command
+
+from offbook.cluster import Run
+from offbook.core.checkpoints import find_checkpoint
+
+HAS_DASHBOARD = importlib.util.find_spec("aiohttp_cors") is not None
+
+
+@pytest.fixture(autouse=True)
+def probes_on_the_path(monkeypatch, tmp_path):
+    monkeypatch.setenv(
+        "PYTHONPATH", os.pathsep.join([str(ROOT / "tests"), *filter(None, [os.environ.get("PYTHONPATH")])])
+    )
+    monkeypatch.setenv("PROBE_FOLDER", str(tmp_path))
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@contextmanager
+def training(out, *words, **options):
+    """The driver, once it has made updates, and every process that it has started."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    driver = psutil.Popen(
+        [*OFFBOOK, "train", *words, "stop=null", "--out", out], text=True, start_new_session=True, **pipes
+    )
+    family = []
+    try:
+        wait_for(
+            lambda: (
+                driver.poll() is not None
+                or ((out / "metrics.jsonl").exists() and any(r["updates"] for r in Run(out).metrics))
+            )
+        )
+        assert driver.poll() is None, driver.communicate()
+        family = driver.children(recursive=True)
+        yield driver, family
+    finally:
+        for process in filter(is_alive, [driver, *family]):
+            process.kill()
+
+
+def test_self_play_shows_its_progress_listens_on_loopback_and_survives_ctrl_c(tmp_path, device):
+    out, (screen, terminal) = tmp_path / "run", pty.openpty()
+    words = "connect4-alphazero", "actors=2", "games=32", "learning_starts=100", "redis=local", f"device={device}"
+    with training(out, *words, stdout=terminal, env=os.environ | {"TERM": "xterm"}) as (driver, family):
+        sockets = [
+            socket for process in filter(is_alive, [driver, *family]) for socket in process.net_connections("inet")
+        ]
+        os.killpg(driver.pid, signal.SIGINT)  # as the terminal does
+        errors = driver.communicate(timeout=120)[1]
+        wait_for(lambda: not any(map(is_alive, family)), 5)
+    assert any(socket.status == "LISTEN" for socket in sockets)
+    assert all(is_loopback(address.ip) for socket in sockets for address in (socket.laddr, socket.raddr) if address)
+    assert driver.returncode == 130 and f"offbook resume {out}" in errors and "Traceback" not in errors
+    shown = os.read(screen, 1 << 16).decode(errors="replace")
+    assert "strength" in shown and "simulations/s" in shown and "\x1b[" in shown
+    assert "http://127.0.0.1:" in shown or not HAS_DASHBOARD
+
+    stopped = find_checkpoint(out).manifest["metrics"]
+    assert stopped["updates"] > 0 and not (out / "summary.json").exists()
+    resumed = command("resume", out, f"stop.env_steps={stopped['env_steps'] + 500}", "redis=null", "dashboard=false")
+    assert resumed.returncode == 0, resumed.stderr
+    summary = Run(out).summary
+    assert summary["replay_size"] == summary["env_steps"] > stopped["env_steps"]
+    assert summary["simulations"] > stopped["simulations"]
+
+
+def is_loopback(address):
+    parsed = ipaddress.ip_address(address)
+    return (getattr(parsed, "ipv4_mapped", None) or parsed).is_loopback
+
+
+@pytest.mark.skipif(not (shutil.which("strace") and shutil.which("ip")), reason="needs strace and iproute2")
+def test_a_local_run_tries_to_contact_no_other_address(tmp_path):
+    """In a network namespace that has only loopback, so that an attempt is seen and gets nowhere."""
+    isolated = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if subprocess.run([*isolated, "true"], capture_output=True).returncode:
+        pytest.skip("network namespaces are not allowed here")
+    tracing = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind,sendto,sendmmsg", "-o", tmp_path / "trace"]
+    # A program that has imported Ray already, which is the harder case.
+    script = "import ray; from offbook.cluster import train; train('cartpole-dqn', actors=1, stop={'seconds': 3})"
+    (home := tmp_path / "home").mkdir()
+    subprocess.run(
+        [*isolated, *tracing, sys.executable, "-c", script],
+        cwd=tmp_path,
+        env=os.environ | {"HOME": str(home)},
+        check=True,
+        timeout=240,
+    )
+    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', (tmp_path / "trace").read_text()))
+    assert addresses and all(map(is_loopback, addresses)), addresses
+    assert not (home / "ray_bootstrap_config.yaml").exists()
+
+
+@pytest.mark.parametrize("words", [("cartpole-ppo", "lag=1"), ("cartpole-dqn", "redis=local")], ids=["ppo", "dqn"])
+def test_two_actors_learn_cartpole(tmp_path, words, device):
+    (tmp_path / "learner.py").write_text("raise SystemExit('the wrong module')")
+    result = command(
+        "train",
+        *words,
+        "actors=2",
+        "dashboard=false",
+        f"device={device}",
+        "stop.env_steps=30_000",
+        "--out",
+        "run",
+        cwd=tmp_path,
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    run = Run(tmp_path / "run")
+    assert run.summary["episode_return"] > 80  # at random it is 22
+    if "lag=1" in words:
+        assert run.summary["env_steps"] == 30 * 1024 and max(row.get("policy_lag", 0) for row in run.metrics) <= 1
+    else:
+        assert run.summary["updates"] == (run.summary["env_steps"] - 1000) * 8 // 128
+
+
+def test_a_killed_actor_ends_the_run_with_its_name_a_checkpoint_and_the_other_environments_closed(tmp_path):
+    words = "env=probes:Watched-v0", "algorithm=ppo", "envs=4", "rollout=16", "actors=2", "dashboard=false"
+    with training(tmp_path / "run", *words) as (driver, family):
+        hosts = sorted((process for process in family if process.name().startswith("ray::Host")), key=lambda p: p.pid)
+        hosts[-1].kill()
+        errors = driver.communicate(timeout=120)[1]
+        wait_for(lambda: not any(map(is_alive, family)), 5)
+    assert driver.returncode == 1 and re.search(r"Actor \d's process has died", errors)
+    assert find_checkpoint(tmp_path / "run").manifest["metrics"]["updates"] > 0
+    closed = [path.read_text() for path in tmp_path.glob("*-*") if not path.name.startswith(f"{driver.pid}-")]
+    assert closed == [os.environ["HOME"]] * 2
+
+
+def test_a_nan_in_an_actor_reaches_the_user_as_one_message(tmp_path):
+    result = command(
+        "train", "env=probes:NanReward-v0", "algorithm=dqn", "actors=1", "dashboard=false", "--out", tmp_path / "run"
+    )
+    assert (
+        result.returncode == 1 and result.stderr.count("\n") == 1 and "nan in its reward, at step 70" in result.stderr
+    )
+
+
+def test_sigterm_checkpoints_an_inline_run_and_is_not_taken_for_done(tmp_path):
+    with training(tmp_path / "run", "cartpole-dqn") as (driver, _):
+        driver.terminate()
+        driver.communicate(timeout=60)
+    assert driver.returncode == 143 and find_checkpoint(tmp_path / "run").manifest["metrics"]["updates"] > 0
