@@ -1,6 +1,8 @@
 """Where and how torch computes: the device, the precision, the threads, and CUDA graphs."""
 
+import ctypes
 import os
+import platform
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +14,7 @@ from .errors import UserError
 from .settings import Precision
 
 CPU = torch.device("cpu")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_device(name: str) -> torch.device:
@@ -46,7 +49,17 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel at once, and every update would fault their pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # its upper limit
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
 def set_threads(count: int) -> None:
+    """Readies this process for training."""
+    _keep_freed_memory()
     # Adam's moments for dead units decay into denormals, which many processors handle a hundred times more slowly.
     torch.set_flush_denormal(True)
     torch.set_num_threads(count)

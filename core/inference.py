@@ -13,6 +13,7 @@ from .networks import Architecture, Network
 from .packing import load_weights
 from .settings import Precision
 from .trunks import Normed
+from .winograd import LARGEST_SIDE
 
 
 class Inference:
@@ -45,11 +46,11 @@ def _streamlined(network: Network) -> Network:
                 fuse: Any = fuse_conv_bn_eval if isinstance(child[0], nn.Conv2d) else fuse_linear_bn_eval
                 setattr(parent, name, fuse(*child))
     if network.architecture.network.kind == "resnet":
-        from . import winograd  # imports Numba, which other policies can do without
+        from .board_tower import BoardTower  # imports Numba, which other policies can do without
 
         _, rows, columns = network.architecture.spaces.observations.image_shape or ()
-        if max(rows, columns) <= winograd.LARGEST_SIDE:
+        if max(rows, columns) + 2 <= LARGEST_SIDE:
             tower: Any = network.trunk[1]
-            network.trunk[1] = winograd.WinogradTower(tower.layers, rows, columns)
+            network.trunk[1] = BoardTower(tower.layers, rows, columns)
             network.bfloat16 = False
     return network

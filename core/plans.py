@@ -11,9 +11,9 @@ class Plan:
     rollout: int  # steps of each copy in a chunk
     ahead: int  # chunks that an actor may send beyond those that the learner has consumed
     on_policy: bool = False  # an update takes one chunk from every actor, and nothing is replayed
-    updates_per_step: float = 0.0  # off-policy
+    updates_per_step: float = 0.0  # off-policy: calls of the algorithm's `update` that a step earns
     learning_starts: int = 0  # off-policy: steps that earn no updates
-    broadcast_every: int = 1  # updates between snapshots
+    broadcast_every: int = 1  # gradient steps between snapshots
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from torch import nn
 from .errors import UserError
 from .settings import NetworkSettings
 from .spaces import Observations
+from .winograd import Convolution
 
 
 class Vector(nn.Module):
@@ -32,8 +33,13 @@ class Planes(nn.Module):
     def __init__(self, observations: Observations, scale: float) -> None:
         super().__init__()
         self.channels_first, self.scale = observations.channels_first, scale
+        self.stacked = observations.stacked
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if self.stacked and x.is_cpu:
+            from .pixels import interleaved  # imports Numba, which other policies can do without
+
+            return interleaved(x, self.scale)
         x = x[:, None] if x.ndim == 3 else x if self.channels_first else x.permute(0, 3, 1, 2)
         kind = x.device.type
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
@@ -68,7 +74,7 @@ class Normed(nn.Sequential):
 
 
 def _normed_convolution(inputs: int, outputs: int, kernel: int) -> Normed:
-    return Normed(nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False), nn.BatchNorm2d(outputs))
+    return Normed(Convolution(inputs, outputs, kernel, padding=kernel // 2, bias=False), nn.BatchNorm2d(outputs))
 
 
 def _normed_dense(inputs: int, outputs: int) -> Normed:
@@ -88,7 +94,7 @@ def build_trunk(settings: NetworkSettings, observations: Observations, scale: fl
         layers = [Planes(observations, scale)]
         if settings.kind == "cnn":
             for outputs, kernel, stride in settings.convolutions:
-                layers += [nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU(inplace=True)]
+                layers += [Convolution(channels, outputs, kernel, stride), nn.ReLU(inplace=True)]
                 channels, rows, columns = outputs, (rows - kernel) // stride + 1, (columns - kernel) // stride + 1
                 if min(rows, columns) < 1:
                     raise UserError(f"network.convolutions leave nothing of an image of shape {observations.shape}.")

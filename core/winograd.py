@@ -1,115 +1,105 @@
-"""A residual tower on a small board, with a fifth of the multiplications. For inference on the CPU.
+"""Convolutions on small images with a fraction of the multiplications, for float32 on the CPU.
 
-Winograd's minimal filtering (Lavin and Gray, 2016) turns a 3 × 3 convolution on a tile of h × w into (h + 2)(w + 2)
-independent matrix products between two cheap transforms. Here the tile is the whole board: 72 products for Connect
-Four, where a direct convolution makes 378. Rounding grows with the tile, hence `LARGEST_SIDE`.
+Winograd's minimal filtering (Lavin and Gray, 2016) turns a convolution into one matrix product for each cell of a
+tile, between two cheap transforms. Here the tile is the whole image: a 3 × 3 convolution of a Connect Four board is 72
+products in place of 378. Rounding grows with the tile, to a few parts in 100,000 at `LARGEST_SIDE`.
 """
 
-from collections.abc import Sequence
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numba import njit, uint64
 from torch import nn
 
-LARGEST_SIDE = 7
-_POINTS = (0.0, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5, 4.0)
-_STRIP = 128  # numbers from each cell that are transformed together, so that the halfway result stays in cache
-_BLOCK = 2048  # boards × channels that pass through the tower together, for the same reason
-
-Matrix = tuple[tuple[np.float32, ...], ...]  # a tuple's length is part of its type, so Numba unrolls loops over it
+LARGEST_SIDE = 11  # padding included
+SMALLEST_BATCH = 64  # below this, transforming the weights costs more than is saved
+FEWEST_CHANNELS = 32  # and below this, transforming the images does
 
 
-def _transforms(side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Matrices with back @ ((kernel @ g) * (forth @ x)) equal to the zero-padded correlation of x [side] and g [3]."""
+class Transforms(NamedTuple):
+    """Along one axis, back @ ((kernel @ taps) * (forth @ x)) is the correlation of x, zero-padded, with taps."""
 
-    def evaluation(terms: int) -> np.ndarray:  # of a polynomial, at the points and at infinity
-        return np.vstack([np.vander(_POINTS[: side + 1], terms, increasing=True), np.eye(terms)[-1]])
-
-    return np.linalg.inv(evaluation(side + 2)).T[:, 1:-1], evaluation(3), evaluation(side).T
-
-
-def _matrix(array: np.ndarray) -> Matrix:
-    return tuple(tuple(row) for row in array.astype(np.float32))
+    forth: torch.Tensor
+    kernel: torch.Tensor
+    back: torch.Tensor
 
 
-@njit(cache=True, fastmath=True, inline="always")
-def _mix(weights: tuple[np.float32, ...], source: np.ndarray, at: int, stride: int) -> np.float32:
-    total = np.float32(0)
-    for k in range(len(weights)):
-        total += weights[k] * source[uint64(at + k * stride)]
-    return total
+@functools.cache
+def transforms(side: int, taps: int, padding: int) -> Transforms:
+    points = side + 2 * padding
+    angles = np.pi * np.arange(points)[:, None] / points  # evenly spread on the projective line, which rounds least
+
+    def evaluation(terms: int) -> np.ndarray:  # of a homogeneous polynomial, at each point
+        return np.cos(angles) ** np.arange(terms)[::-1] * np.sin(angles) ** np.arange(terms)
+
+    forth = np.linalg.inv(evaluation(points)).T[:, padding : padding + side]
+    matrices = forth, evaluation(taps), evaluation(points - taps + 1).T
+    with torch.inference_mode(False):  # they are cached, and training may be next to ask
+        return Transforms(*(torch.from_numpy(np.ascontiguousarray(matrix, np.float32)) for matrix in matrices))
 
 
-@njit(cache=True, fastmath=True)
-def _transform(
-    down: Matrix, across: Matrix, source: np.ndarray, target: np.ndarray, bias: np.ndarray, keep: np.float32
-) -> None:
-    """target[:, :, i] = down @ source[:, :, i] @ across.T, on flat arrays.
+class _Transform(torch.autograd.Function):
+    """down @ x[:, :, i, j] @ across.T, for every i and j."""
 
-    With a `bias` [i], that and `keep` times the old target are added, and the sum is rectified.
+    @staticmethod
+    def forward(context: Any, x: torch.Tensor, down: torch.Tensor, across: torch.Tensor) -> torch.Tensor:
+        context.matrices = down, across
+        rest = x.shape[2:]
+        x = x.contiguous().flatten(2)
+        for matrix in (down, across):  # each pass also swaps the first two axes
+            x = torch.bmm(matrix.expand(x.shape[1], -1, -1), x.transpose(0, 1))
+        return x.view(*x.shape[:2], *rest)
+
+    @staticmethod
+    def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        return _Transform.apply(gradients[0], *(matrix.T.contiguous() for matrix in context.matrices)), None, None
+
+
+class _Relaid(torch.autograd.Function):
+    """A copy whose axes lie in memory in the order given. Its gradient is laid out as the original was.
+
+    Left to torch, gradients would take any layout, and elementwise kernels crawl on two that differ.
     """
-    columns = len(across[0])
-    length = len(source) // (len(down[0]) * columns)
-    halfway = np.empty(len(down) * columns * _STRIP, np.float32)
-    for start in range(0, length, _STRIP):
-        count = min(_STRIP, length - start)
-        for column in range(columns):
-            for row in range(len(down)):
-                weights, to = down[row], (row * columns + column) * _STRIP
-                for i in range(count):
-                    halfway[uint64(to + i)] = _mix(weights, source, column * length + start + i, columns * length)
-        for row in range(len(down)):
-            for column in range(len(across)):
-                mixed, to = across[column], (row * len(across) + column) * length + start
-                if len(bias):
-                    for i in range(count):
-                        total = _mix(mixed, halfway, row * columns * _STRIP + i, _STRIP) + bias[uint64(start + i)]
-                        target[uint64(to + i)] = max(total + keep * target[uint64(to + i)], np.float32(0))
-                else:
-                    for i in range(count):
-                        target[uint64(to + i)] = _mix(mixed, halfway, row * columns * _STRIP + i, _STRIP)
+
+    @staticmethod
+    def forward(context: Any, x: torch.Tensor, order: tuple[int, ...]) -> torch.Tensor:
+        context.order = sorted(range(x.ndim), key=x.stride, reverse=True)
+        return torch.empty_permuted(x.shape, order).copy_(x)
+
+    @staticmethod
+    def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return torch.empty_permuted(gradients[0].shape, context.order).copy_(gradients[0]), None
 
 
-class WinogradTower(nn.Module):
-    """Computes what `trunks.Tower` does with these convolutions, which have their batch norms folded in."""
+def _cells_first(x: torch.Tensor, stride: int) -> torch.Tensor:
+    """From [n, channels, rows, columns] to [rows / stride, columns / stride, n, stride × stride × channels]."""
+    count, _, rows, columns = x.shape
+    folded = x.permute(0, 2, 3, 1).reshape(count, rows // stride, stride, columns // stride, -1)
+    return _Relaid.apply(folded.permute(1, 3, 0, 2, 4), (0, 1, 2, 3, 4)).flatten(3)
 
-    def __init__(self, convolutions: Sequence[nn.Conv2d], rows: int, columns: int) -> None:
-        super().__init__()
-        forth, kernel, back = zip(_transforms(rows), _transforms(columns), strict=True)
-        self._forth, self._back = tuple(map(_matrix, forth)), tuple(map(_matrix, back))
-        self._width = convolutions[0].out_channels
-        self._block = max(32, _BLOCK // self._width)
-        self._cells = (rows + 2) * (columns + 2)
-        spread = torch.from_numpy(np.kron(*kernel)).float()  # [cells, 9]
-        self._layers = []
-        for convolution in convolutions:
-            assert convolution.bias is not None
-            taps = convolution.weight.detach().permute(2, 3, 1, 0).reshape(9, -1)
-            bias = np.tile(convolution.bias.detach().numpy(), self._block)
-            self._layers.append(((spread @ taps).view(self._cells, -1, self._width), bias))
-        self._scratch = torch.empty(2, self._cells * self._block * max(self._width, convolutions[0].in_channels))
+
+class Convolution(nn.Conv2d):
+    """A square convolution that uses minimal filtering where that is faster. A stride is folded into the channels."""
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        """[batch, channels, rows, columns], in and out."""
-        count, _, rows, columns = x.shape
-        result = torch.empty(count, rows, columns, self._width)
-        for start in range(0, count, self._block):
-            boards = x[start : start + self._block].permute(2, 3, 0, 1).contiguous()
-            size = boards.shape[2]
-            stream, inner = np.zeros((2, rows * columns * size * self._width), np.float32)
-            self._convolve(0, size, boards.numpy().reshape(-1), stream, keep=0)
-            for layer in range(1, len(self._layers), 2):
-                self._convolve(layer, size, stream, inner, keep=0)
-                self._convolve(layer + 1, size, inner, stream, keep=1)
-            result[start : start + size] = torch.from_numpy(stream).view(rows, columns, size, -1).permute(2, 0, 1, 3)
-        return result.permute(0, 3, 1, 2)
-
-    def _convolve(self, layer: int, boards: int, source: np.ndarray, target: np.ndarray, keep: int) -> None:
-        """target = relu(convolution(source) + keep * target), on flat [rows, columns, boards, channels]."""
-        weights, bias = self._layers[layer]
-        spread = self._scratch[0, : self._cells * boards * weights.shape[1]]
-        product = self._scratch[1, : self._cells * boards * self._width]
-        _transform(*self._forth, source, spread.numpy(), bias[:0], np.float32(0))
-        torch.bmm(spread.view(self._cells, boards, -1), weights, out=product.view(self._cells, boards, -1))
-        _transform(*self._back, product.numpy(), target, bias, np.float32(keep))
+        count, channels, rows, columns = x.shape
+        stride, padding = self.stride[0], int(self.padding[0])
+        taps = self.kernel_size[0] // stride
+        if not (
+            x.is_cpu
+            and not torch.is_autocast_enabled("cpu")
+            and count >= SMALLEST_BATCH
+            and min(channels * stride**2, self.out_channels) >= FEWEST_CHANNELS
+            and max(rows, columns) // stride + 2 * padding <= LARGEST_SIDE
+            and taps > 1
+            and not (self.kernel_size[0] % stride or rows % stride or columns % stride or padding * (stride - 1))
+        ):
+            return super().forward(x)
+        down, across = transforms(rows // stride, taps, padding), transforms(columns // stride, taps, padding)
+        spread = _Transform.apply(_cells_first(x, stride), down.forth, across.forth)
+        weight = _Transform.apply(_cells_first(self.weight, stride), down.kernel, across.kernel)
+        product = torch.bmm(spread.flatten(0, 1), weight.flatten(0, 1).transpose(1, 2))
+        y = _Transform.apply(product.unflatten(0, spread.shape[:2]), down.back, across.back)
+        y = y if self.bias is None else y + self.bias
+        return _Relaid.apply(y.permute(2, 3, 0, 1), (0, 2, 3, 1))  # channels-last

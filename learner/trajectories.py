@@ -50,9 +50,9 @@ class Trajectories(Table):
     def set_priorities(self, slots: np.ndarray, values: np.ndarray) -> None:
         priorities.set_priorities(self._tree, slots, values.astype(np.float64))
 
-    def sample(self, count: int, steps: int, gamma: float, rng: np.random.Generator) -> Transitions:
-        """In proportion to priority, one from each of `count` equal strata."""
-        slots = priorities.find(self._tree, (np.arange(count) + rng.random(count)) / count)
+    def sample(self, batches: int, size: int, steps: int, gamma: float, rng: np.random.Generator) -> Transitions:
+        """Batch after batch, in proportion to priority: each has one sample from each of `size` equal strata."""
+        slots = priorities.find(self._tree, ((np.arange(size) + rng.random((batches, size))) / size).ravel())
         rows = self.columns["start"], self.columns["terminated"], self.columns["reward"]
         spans = _follow(self._previous, self._next, *rows, slots, self.space.stack, steps, gamma)
         return Transitions(slots, priorities.leaves(self._tree)[slots], *spans)

@@ -17,6 +17,7 @@ from offbook.core.networks import Architecture, Network
 from offbook.core.packing import pack, unpack
 from offbook.core.settings import NetworkSettings, Stop
 from offbook.core.spaces import Actions, Observations, Spaces
+from offbook.core.winograd import Convolution
 
 LAYERS = ["core", "envs", "actors", "learner", "cluster", "cli"]
 any_array = arrays(st.sampled_from(["u1", "i8", "f4", "?"]), array_shapes(min_side=0))
@@ -97,7 +98,7 @@ def board_network(kind, rows, columns, width, device="cpu"):
 
 
 @pytest.mark.parametrize(
-    "shape", [("resnet", 6, 7, 32), ("resnet", 3, 3, 5), ("resnet", 9, 9, 4), ("residual-mlp", 6, 7, 16)]
+    "shape", [("resnet", 6, 7, 32), ("resnet", 3, 3, 5), ("resnet", 10, 9, 4), ("residual-mlp", 6, 7, 16)]
 )
 def test_streamlined_inference_equals_the_plain_network(shape, device):
     network, inference = board_network(*shape, device)
@@ -128,3 +129,26 @@ def test_a_graphed_function_sees_new_arguments_and_has_its_effect_once_a_call(de
         13,
         23,
     ]
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "kernel", "stride", "padding"),
+    [(20, 20, 4, 2, 0), (9, 9, 3, 1, 0), (6, 7, 3, 1, 1), (9, 9, 3, 1, 1)],
+)
+def test_minimal_filtering_equals_a_direct_convolution_and_so_do_its_gradients(rows, columns, kernel, stride, padding):
+    torch.manual_seed(0)
+    layer, x = Convolution(32, 40, kernel, stride, padding), torch.randn(64, 32, rows, columns, requires_grad=True)
+    fast, direct = layer(x), torch.nn.Conv2d.forward(layer, x)
+    assert not torch.equal(fast, direct)  # it did take the fast path
+    upstream = torch.randn(direct.shape)
+    for ours, theirs in zip(
+        *([y, *torch.autograd.grad(y, [x, *layer.parameters()], upstream)] for y in (fast, direct)), strict=True
+    ):
+        assert (ours - theirs).norm() < 2e-4 * theirs.norm()
+
+
+def test_a_residual_tower_trains_the_same_by_minimal_filtering(monkeypatch):
+    network, boards = board_network("resnet", 6, 7, 32)[0].train(), torch.randint(2, (64, 2, 6, 7), dtype=torch.uint8)
+    fast = network(boards)
+    monkeypatch.setattr("offbook.core.winograd.SMALLEST_BATCH", 65)
+    assert 0 < (fast - network(boards)).abs().max() < 1e-3

@@ -17,7 +17,15 @@ from offbook.core.plans import Assignment
 SMALL = {"envs": 8, "rollout": 16, "learning_rate": 0.01, "network": {"hidden": [16]}}
 QUICK = {
     "ppo": SMALL | {"algorithm": "ppo", "epochs": 4},
-    "dqn": SMALL | {"algorithm": "dqn", "learning_starts": 100, "target_every": 8, "batch_size": 64, "replay_ratio": 8},
+    "dqn": SMALL
+    | {
+        "algorithm": "dqn",
+        "learning_starts": 100,
+        "target_every": 8,
+        "batch_size": 64,
+        "prefetch": 1,
+        "replay_ratio": 8,
+    },
 }
 both = pytest.mark.parametrize("quick", QUICK.values(), ids=QUICK)
 

@@ -139,7 +139,7 @@ def test_two_actors_learn_cartpole(tmp_path, words, device):
     if "lag=1" in words:
         assert run.summary["env_steps"] == 30 * 1024 and max(row.get("policy_lag", 0) for row in run.metrics) <= 1
     else:
-        assert run.summary["updates"] == (run.summary["env_steps"] - 1000) * 8 // 128
+        assert run.summary["updates"] == (run.summary["env_steps"] - 1000) // 128 * 8
 
 
 def test_a_killed_actor_ends_the_run_with_its_name_a_checkpoint_and_the_other_environments_closed(tmp_path):

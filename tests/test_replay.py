@@ -76,7 +76,7 @@ def test_samples_are_the_steps_that_were_played(seed, stack, rollout, n_step, sp
         played = films[0].steps | films[1].steps
         if replay.total <= replay.capacity:
             assert replay.priorities.sum() == len(played)
-        drawn = replay.sample(64, n_step, 0.5, rng)
+        drawn = replay.sample(1, 64, n_step, 0.5, rng)
         befores, afters = (replay.observations(slots)[..., 0].tolist() for slots in (drawn.before, drawn.after))
         for index, (before, after) in enumerate(zip(befores, afters, strict=True)):
             assert (before, replay.columns["action"][drawn.slot[index]]) == played[before[-1]][:2]
@@ -111,7 +111,7 @@ def test_priorities_hold_after_wrapping_around(device):
         replay.add(
             Chunk(Stamp(0, 0, sequence, 1), 1, {name: np.array(v) for name, v in row.items()}), np.array([priority])
         )
-    seen = replay.observations(replay.sample(4000, 1, 0.9, np.random.default_rng(0)).after)
+    seen = replay.observations(replay.sample(1, 4000, 1, 0.9, np.random.default_rng(0)).after)
     assert [(seen == priority).float().mean().item() for priority in (1, 3)] == pytest.approx([0.25, 0.75], abs=0.001)
 
 
@@ -148,7 +148,7 @@ def test_atari_stacks_are_rebuilt_exactly_from_frames_stored_once(device):
     rig.rounds(2)
     replay, episodes = rig.learner.algorithm.replay, rig.learner.tally.episodes
     assert episodes and len(replay) == 600 + 4 * (2 + episodes)
-    stacks = replay.observations(replay.sample(300, 3, 0.9, np.random.default_rng(0)).after).cpu().numpy()
+    stacks = replay.observations(replay.sample(1, 300, 3, 0.9, np.random.default_rng(0)).after).cpu().numpy()
     assert stacks.dtype == np.uint8 and all(stack.tobytes() in shown for stack in stacks)
 
 

@@ -23,6 +23,7 @@ REPLAYING = SMALL | {
     "replay_ratio": 4,
     "replay_capacity": 400,
     "target_every": 7,
+    "prefetch": 2,
 }
 CASES = {
     "dqn": REPLAYING | {"env": "probes:Noise-v0"},
@@ -124,7 +125,7 @@ def test_resume_goes_on_from_where_the_run_stood_and_applies_overrides(run, devi
     first = run(steps=640, device=device, **CASES["dqn"])
     before = first.summary
     after = resume(first, stop={"env_steps": 1280}, learning_rate=0.125, final_learning_rate=1, device="cpu").summary
-    assert (after["env_steps"], after["updates"], after["learning_rate"]) == (1280, (1280 - 50) // 4, 0.125)
+    assert (after["env_steps"], after["updates"], after["learning_rate"]) == (1280, (1280 - 50) // 8 * 2, 0.125)
     assert after["seconds"] > before["seconds"] and after["version"] > before["version"]
     assert "learning_rate: 0.125" in (first.path / "config.yaml").read_text()
 

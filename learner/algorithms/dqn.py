@@ -32,10 +32,11 @@ class Settings(RunSettings):
     envs: Copies = 8
     rollout: Copies = 32
     batch_size: int = Field(128, ge=2, le=65_536)
+    prefetch: int = Field(8, ge=1, le=64)  # batches that are drawn, and given their targets, together
     replay_ratio: PositiveFloat = 8  # how often a step is sampled, on average
     replay_capacity: int = Field(100_000, ge=1, lt=2**31)
     learning_starts: NonNegativeInt = 1000
-    target_every: PositiveInt = 50  # updates
+    target_every: PositiveInt = 48  # updates
     broadcast: Literal["online", "target"] = "online"
     broadcast_every: PositiveInt = 32  # updates
     double: bool = True
@@ -65,7 +66,7 @@ def defaults(spaces: Spaces) -> dict[str, Any]:
         "batch_size": 32,
         "replay_capacity": max(10_000, int(round(2e9 / observation_bytes(spaces.observations), -4))),
         "learning_starts": 10_000,
-        "target_every": 500,
+        "target_every": 512,
         "broadcast_every": 64,
         "exploration": 0.1,
         "learning_rate": 1e-4,
@@ -86,7 +87,7 @@ def plan(settings: Settings, spaces: Spaces) -> Plan:
         copies=settings.envs,
         rollout=settings.rollout,
         ahead=2,
-        updates_per_step=settings.replay_ratio / settings.batch_size,
+        updates_per_step=settings.replay_ratio / (settings.batch_size * settings.prefetch),
         learning_starts=settings.learning_starts,
         broadcast_every=settings.broadcast_every,
     )
@@ -99,7 +100,7 @@ class Algorithm:
         self.target = copy.deepcopy(network).eval().requires_grad_(False)
         self.replay = Trajectories(self.spaces.observations, settings.replay_capacity, network.device)
         self._updates = 0
-        self._step = Graphed(self._gradient_step)
+        self._steps = Graphed(self._gradient_steps)
 
     def add(self, chunk: Chunk) -> None:
         self.replay.add(chunk, self._priority(chunk.columns["error"]))
@@ -116,24 +117,22 @@ class Algorithm:
 
     def update(self, progress: float | None) -> tuple[int, Metrics]:
         settings, replay, device = self.settings, self.replay, self.network.device
-        drawn = replay.sample(settings.batch_size, settings.n_step, settings.gamma, self.rng)
+        drawn = replay.sample(settings.prefetch, settings.batch_size, settings.n_step, settings.gamma, self.rng)
         beta = settings.priority_beta + (1 - settings.priority_beta) * self._schedule(progress)
         weight = (drawn.priority.min() / drawn.priority) ** beta
-        batch = [
-            replay.columns["action"][drawn.slot, None],
-            np.array([drawn.reward, drawn.discount, weight], np.float32),
-        ]
+        scalars = np.array([drawn.reward, drawn.discount, weight], np.float32)
+        batch = [replay.columns["action"][drawn.slot, None], scalars]
         batch += [replay.columns["legal"][drawn.after[:, -1]]] if self.spaces.masked else []
         observations = replay.observations(drawn.before), replay.observations(drawn.after)
-        error, q, loss = self._step(*observations, *(to_device(array, device) for array in batch)).cpu().numpy()
+        error, q, loss = self._steps(*observations, *(to_device(array, device) for array in batch)).cpu().numpy()
         if settings.prioritised and np.isfinite(error).all():
             replay.set_priorities(drawn.slot, self._priority(np.abs(error)))
-        self._updates += 1
-        if self._updates % settings.target_every == 0:
+        self._updates += settings.prefetch
+        if self._updates % settings.target_every < settings.prefetch:
             load_weights(self.target, self.network.state_dict())
-        return 1, {"loss": loss.mean(), "q": q.mean(), "annealed": self._annealed(progress)}
+        return settings.prefetch, {"loss": loss.mean(), "q": q.mean(), "annealed": self._annealed(progress)}
 
-    def _gradient_step(
+    def _gradient_steps(
         self,
         before: torch.Tensor,
         after: torch.Tensor,
@@ -141,20 +140,28 @@ class Algorithm:
         scalars: torch.Tensor,
         legal: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """Returns [3, batch]: errors, Q values and losses."""
-        reward, discount, weight = scalars
-        with torch.no_grad():
-            next_q = self.target(after)
-            chooser = self.network(after) if self.settings.double else next_q
-            best = (chooser if legal is None else chooser.where(legal, -torch.inf)).argmax(1, keepdim=True)
-            if legal is not None:  # a last observation may allow nothing
-                next_q = next_q.where(legal, 0)
-            target = reward.addcmul(discount, next_q.gather(1, best).squeeze(1))
-        q = self.network(before).gather(1, action).squeeze(1)
-        loss = LOSSES[self.settings.loss](q, target, reduction="none") * weight  # type: ignore[operator]
-        self.optimiser.minimise(loss.mean())
-        with torch.no_grad():
-            return torch.stack([target - q, q, loss])
+        """One for each batch. Their targets come from one large pass, which is cheaper. Returns [errors, Q, losses]."""
+        reward, discount, weights = scalars
+        targets = reward + discount * self._next_value(after, legal)
+        loss_function: Any = LOSSES[self.settings.loss]
+        values, losses = [], []
+        batches = (column.chunk(self.settings.prefetch) for column in (before, action, targets, weights))
+        for observation, taken, target, weight in zip(*batches, strict=True):
+            q = self.network(observation).gather(1, taken).squeeze(1)
+            loss = loss_function(q, target, reduction="none") * weight
+            self.optimiser.minimise(loss.mean())
+            values.append(q.detach())
+            losses.append(loss.detach())
+        return torch.stack([targets - torch.cat(values), torch.cat(values), torch.cat(losses)])
+
+    @torch.no_grad()
+    def _next_value(self, observation: torch.Tensor, legal: torch.Tensor | None) -> torch.Tensor:
+        """The target network's value of the best legal action, which in double DQN the online network chooses."""
+        q = self.target(observation)
+        chooser = self.network(observation) if self.settings.double else q
+        if legal is not None:
+            q, chooser = q.where(legal, 0), chooser.where(legal, -torch.inf)  # a last observation may allow nothing
+        return q.gather(1, chooser.argmax(1, keepdim=True)).squeeze(1)
 
     def _annealed(self, progress: float | None) -> float:
         exploration = self.settings.exploration
