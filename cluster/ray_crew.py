@@ -56,6 +56,14 @@ class Host:
         return getattr(self._worker, method)(*arguments)
 
 
+class Learner(Host):
+    """Ray's dashboard and the process list name an actor by its class."""
+
+
+class Actor(Host):
+    """As `Learner`."""
+
+
 class RayCrew:
     def __init__(self, launched: Launched) -> None:
         self.dashboard, self.token = launched
@@ -74,13 +82,13 @@ class RayCrew:
     def hire(
         self, job: Job, roster: list[Assignment], placement: Placement, store: Store | None, state: bytes | None
     ) -> None:
-        def host(name: str, threads: int) -> Any:
-            return self._spawn(Host, name, name, str(Path.home()), threads)
+        def host(kind: type, name: str, threads: int) -> Any:
+            return self._spawn(kind, name, name, str(Path.home()), threads)
 
         # Every worker, and the driver, may be blocked in a call to the store at once.
         self.store = store or RemoteStore(self._spawn(MemoryStore, "replay", max_concurrency=len(roster) + 4))
-        self._learner = host("learner", placement.learner_threads)
-        self._actors = [host(f"actor-{share.actor}", placement.actor_threads) for share in roster]
+        self._learner = host(Learner, "learner", placement.learner_threads)
+        self._actors = [host(Actor, f"actor-{share.actor}", placement.actor_threads) for share in roster]
         learner = self._learner.build.remote(LearnerWorker, job, roster, self.store, state)
         actors = [
             actor.build.remote(ActorWorker, job, share, placement, self.store)

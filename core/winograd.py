@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 LARGEST_SIDE = 11  # padding included
-SMALLEST_BATCH = 64  # below this, transforming the weights costs more than is saved
+SMALLEST_BATCH = 32  # below this, transforming the weights costs more than is saved
 FEWEST_CHANNELS = 32  # and below this, transforming the images does
 
 

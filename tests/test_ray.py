@@ -145,7 +145,7 @@ def test_two_actors_learn_cartpole(tmp_path, words, device):
 def test_a_killed_actor_ends_the_run_with_its_name_a_checkpoint_and_the_other_environments_closed(tmp_path):
     words = "env=probes:Watched-v0", "algorithm=ppo", "envs=4", "rollout=16", "actors=2", "dashboard=false"
     with training(tmp_path / "run", *words) as (driver, family):
-        hosts = sorted((process for process in family if process.name().startswith("ray::Host")), key=lambda p: p.pid)
+        hosts = sorted((process for process in family if process.name().startswith("ray::Actor")), key=lambda p: p.pid)
         hosts[-1].kill()
         errors = driver.communicate(timeout=120)[1]
         wait_for(lambda: not any(map(is_alive, family)), 5)

@@ -60,7 +60,7 @@ class Node:
     """PUCT as one would first write it."""
 
     def __init__(self, model, state):
-        (outputs,), (legal,) = model.evaluate(state)
+        (outputs,), (legal,) = model.evaluate(state), model.legal(state)
         self.model, self.state, self.visits, self.total = model, state, 1, float(outputs[-1])
         weights = {action: math.exp(outputs[action]) for action in np.flatnonzero(legal)}
         self.prior = {action: weight / sum(weights.values()) for action, weight in weights.items()}
@@ -93,7 +93,11 @@ def test_the_batched_search_visits_as_a_plain_one_does(name, seed):
         random_openings(game, rng.integers(game.max_moves, size=3), rng),
     )
     found = search(
-        model, roots, SearchSettings(simulations=40, c_puct=1.5, first_play_reduction=0.2, solve=False, sharpening=0)
+        model,
+        roots,
+        SearchSettings(
+            simulations=40, c_puct=1.5, first_play_reduction=0.2, solve=False, look_ahead=False, sharpening=0
+        ),
     )
     for root, visits, policy in zip(roots, found.visits, found.policy, strict=True):
         node = Node(model, root[None])
@@ -161,7 +165,7 @@ def test_a_game_with_many_moves_makes_the_trees_grow():
     found = search(
         NetworkModel(game, constant(*[0] * 99, 5, 0)),
         game.start(3),
-        SearchSettings(simulations=60, c_puct=50, solve=False),
+        SearchSettings(simulations=60, c_puct=50, solve=False, look_ahead=False),
     )
     assert found.visits.sum(1).tolist() == [60] * 3 and (found.value > 0.5).all()
 

@@ -1,0 +1,31 @@
+PYTHON ?= $(shell for name in python3 python3.12 python3.11; do \
+	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
+BIN := .venv/bin
+RUN := runs/connect4-$(shell date +%Y%m%d-%H%M%S)
+LAYERS := core envs actors learner cluster cli configs
+
+.PHONY: run test lint compare
+
+run: .venv/installed
+	$(BIN)/offbook train connect4-alphazero stop.seconds=120 --out $(RUN)
+	$(BIN)/offbook eval $(RUN)
+
+test: .venv/installed
+	$(BIN)/pytest
+
+# mypy finds a package by its folder's name, so it is shown a link called offbook.
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	links=$$(mktemp -d) && trap 'rm -r "$$links"' EXIT && ln -s "$(CURDIR)" "$$links/offbook" && cd "$$links" && \
+		"$(CURDIR)/$(BIN)/mypy" --config-file offbook/pyproject.toml --cache-dir offbook/.mypy_cache $(LAYERS:%=-p offbook.%)
+
+compare: .venv/installed
+	$(BIN)/python benchmarks/compare.py
+
+.venv/installed: pyproject.toml constraints.txt
+	@test -n "$(PYTHON)" || { echo "offbook needs Python 3.11 or later. Name it: make PYTHON=/path/to/python"; exit 2; }
+	$(PYTHON) -m venv .venv
+	@echo "Installing into .venv. The first time, this takes a few minutes."
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,85 @@
+"""Times offbook and its peers in turn, on the same cores (Linux). The peers are installed in `.venv-peers`.
+
+usage: compare.py [ROW ...] [--repeats N]
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import speeds
+import torch
+from search_task import NETWORKS
+
+from offbook.core.devices import uses_bfloat16
+
+HERE = Path(__file__).resolve().parent
+PEERS = Path(os.environ.get("PEERS_VENV", HERE.parent / ".venv-peers")) / "bin/python"
+BFLOAT16 = uses_bfloat16(torch.device("cpu"), "auto")
+PONG_SECONDS, SEARCH_SECONDS = 20, 3
+STEPS_PER_UPDATE = {"ppo": 64, "dqn": 4}  # counting by updates makes sure that the learning was done too
+
+
+def number_from(*command, one_core=False):
+    pin = partial(os.sched_setaffinity, 0, {min(os.sched_getaffinity(0))}) if one_core else None
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, preexec_fn=pin)
+    if result.returncode:
+        sys.exit(result.stderr)
+    return float(result.stdout.split()[-1])
+
+
+def pong_sides(algorithm):
+    def ours(*settings):
+        rates = speeds.measure(HERE / f"configs/pong-{algorithm}.yaml", f"stop.seconds={PONG_SECONDS}", *settings)
+        return rates["updates"] * STEPS_PER_UPDATE[algorithm]
+
+    peer = partial(number_from, PEERS, HERE / "peers/sb3_pong.py", algorithm, PONG_SECONDS * 2 / 3)
+    sides = {"offbook, inline": ours, "offbook, through Ray": partial(ours, "actors=null")}
+    return {"Stable-Baselines3": peer}, sides | (
+        {"offbook, float32": partial(ours, "precision=float32")} if BFLOAT16 else {}
+    )
+
+
+def search_sides(network):
+    run = partial(number_from, one_core=True)
+    peers = {
+        f"mctx, {dtype}": partial(run, PEERS, HERE / "peers/mctx_search.py", network, SEARCH_SECONDS, dtype)
+        for dtype in ["float32", "bfloat16"][: 1 + BFLOAT16]
+    }
+    return peers, {"offbook": partial(run, sys.executable, HERE / "search.py", network, SEARCH_SECONDS)}
+
+
+ROWS = {f"pong-{name}": partial(pong_sides, name) for name in STEPS_PER_UPDATE}
+ROWS |= {f"search-{name}": partial(search_sides, name) for name in NETWORKS}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - set(ROWS):
+        parser.error(f"there is no row {unknown.pop()}")
+    if not PEERS.exists():
+        subprocess.run([sys.executable, "-m", "venv", PEERS.parent.parent], check=True)
+    subprocess.run([PEERS, "-m", "pip", "install", "-qqr", HERE / "peers/requirements.txt"], check=True)
+
+    print(f"{len(os.sched_getaffinity(0))} cores, {'with' if BFLOAT16 else 'no'} native bfloat16\n")
+    print("| Work | Who | A second: median (range) | To the best peer |\n|---|---|---|---|")
+    for row in arguments.rows or ROWS:
+        peers, ours = ROWS[row]()
+        turns = [{name: measure() for name, measure in (peers | ours).items()} for _ in range(arguments.repeats)]
+        rates = {name: [turn[name] for turn in turns] for name in turns[0]}
+        best = max(statistics.median(rates[name]) for name in peers)
+        for name, values in rates.items():
+            median = statistics.median(values)
+            spread = f"{min(values):,.0f} to {max(values):,.0f}"
+            print(f"| {row} | {name} | {median:,.0f} ({spread}) | {median / best:.2f} × |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
