@@ -16,9 +16,7 @@ def search_player(model: Model, settings: SearchSettings) -> Player:
 
 def rollout_player(game: Game, simulations: int, rng: np.random.Generator) -> Player:
     """Plain Monte Carlo tree search. With no simulations it moves at random."""
-    plain = SearchSettings(
-        simulations=simulations, c_puct=4, first_play_reduction=0, solve=False, look_ahead=False, sharpening=0
-    )
+    plain = SearchSettings(simulations=simulations, c_puct=4, first_play_reduction=0, solve=False, sharpening=0)
     return search_player(RolloutModel(game, rng), plain)
 
 

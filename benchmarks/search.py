@@ -28,7 +28,7 @@ def main(name, seconds, device="cpu"):
     roots = game.start(OPENINGS.shape[1])
     for moves in OPENINGS:
         roots = game.play(roots, moves).states
-    plain = SearchSettings(simulations=SIMULATIONS, solve=False, look_ahead=False)  # PUCT alone, as mctx does it
+    plain = SearchSettings(simulations=SIMULATIONS, solve=False)  # PUCT alone, as mctx does it
     print(simulations_per_second(lambda: search(NetworkModel(game, network), roots, plain), float(seconds)))
 
 

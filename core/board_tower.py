@@ -14,7 +14,7 @@ from torch import nn
 from .winograd import transforms
 
 _STRIP = 128  # numbers from each cell that are transformed together, so that the halfway result stays in cache
-_BLOCK = 8192  # boards × channels that pass through the tower together, for the same reason
+_BLOCK = 4096  # boards × channels that pass through the tower together, for the same reason
 
 Matrix = tuple[tuple[np.float32, ...], ...]  # a tuple's length is part of its type, so Numba unrolls loops over it
 

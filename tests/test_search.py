@@ -93,11 +93,7 @@ def test_the_batched_search_visits_as_a_plain_one_does(name, seed):
         random_openings(game, rng.integers(game.max_moves, size=3), rng),
     )
     found = search(
-        model,
-        roots,
-        SearchSettings(
-            simulations=40, c_puct=1.5, first_play_reduction=0.2, solve=False, look_ahead=False, sharpening=0
-        ),
+        model, roots, SearchSettings(simulations=40, c_puct=1.5, first_play_reduction=0.2, solve=False, sharpening=0)
     )
     for root, visits, policy in zip(roots, found.visits, found.policy, strict=True):
         node = Node(model, root[None])
@@ -165,7 +161,7 @@ def test_a_game_with_many_moves_makes_the_trees_grow():
     found = search(
         NetworkModel(game, constant(*[0] * 99, 5, 0)),
         game.start(3),
-        SearchSettings(simulations=60, c_puct=50, solve=False, look_ahead=False),
+        SearchSettings(simulations=60, c_puct=50, solve=False),
     )
     assert found.visits.sum(1).tolist() == [60] * 3 and (found.value > 0.5).all()
 

@@ -48,24 +48,3 @@ class RolloutModel(_TrueRules):
         outputs = self.rng.random((len(states), self.game.actions + 1), np.float32) * np.float32(1e-3)  # breaks ties
         outputs[:, -1] = self.game.rollout(states, self.rng)
         return outputs
-
-
-def sound_moves(model: Model, states: np.ndarray) -> np.ndarray:
-    """The legal mask, narrowed by looking two moves ahead.
-
-    A move that wins at once rules out the others, and one that lets the opponent win at once is ruled out. Where every
-    move does that, the first is kept, which is enough to prove the loss.
-    """
-    legal = model.legal(states)
-    position, action = np.nonzero(legal)
-    reached, worth, sign = model.step(states.take(position, axis=0), action)
-    answered = np.flatnonzero(sign < 0)
-    move, reply = np.nonzero(model.legal(reached.take(answered, axis=0)))
-    move = answered[move]
-    worth[move[model.step(reached.take(move, axis=0), reply).reward >= 1]] = -1
-    scores = np.full(legal.shape, -2, np.float32)
-    scores[position, action] = worth
-    best = scores.argmax(1)
-    sound = scores >= np.maximum(0, scores[np.arange(len(best)), best])[:, None]
-    sound[np.arange(len(best)), best] = True
-    return sound

@@ -1,6 +1,5 @@
 """PUCT (Silver and others, 2017): select a leaf in every tree, expand them all in one call, back up."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from ...core.settings import Fraction, Frozen
 from . import tree
-from .models import Model, sound_moves
+from .models import Model
 
 MAX_SIMULATIONS = 100_000
 _EDGES_PER_NODE = 16  # room to start with; a game with more moves makes the pool grow
@@ -19,7 +18,6 @@ class SearchSettings(Frozen):
     c_puct: NonNegativeFloat = 1.5
     first_play_reduction: NonNegativeFloat = 0.2
     solve: bool = True  # carry exact wins, draws and losses up the tree
-    look_ahead: bool = True  # leave out of the tree the moves that the next two plies refute
     sharpening: float = Field(4.0, ge=0, le=30)  # the policy is visits × exp(sharpening × Q)
     noise_alpha: PositiveFloat = 1.0
     noise_weight: Fraction = 0.25
@@ -36,8 +34,7 @@ def search(
 ) -> SearchResult:
     """Searches from each unfinished position in `roots`. With a `noise` generator, root priors get Dirichlet noise."""
     count, capacity = len(roots), settings.simulations + 1
-    moves_of = partial(sound_moves, model) if settings.look_ahead and settings.simulations else model.legal
-    outputs, legal = model.evaluate(roots), moves_of(roots)
+    outputs, legal = model.evaluate(roots), model.legal(roots)
     actions = legal.shape[1]
     sizes = np.zeros(count, tree.TREE)
     nodes = np.empty((count, capacity), tree.NODE)
@@ -56,7 +53,7 @@ def search(
     while (leaves := tree.select(nodes, edges, *walk)).size:
         reached, reward, sign = model.step(states[leaves[0], leaves[1]], leaves[3])
         reached = reached if sign.all() else reached[sign != 0]
-        judged = (model.evaluate(reached), moves_of(reached)) if len(reached) else (outputs[:0], legal[:0])
+        judged = (model.evaluate(reached), model.legal(reached)) if len(reached) else (outputs[:0], legal[:0])
         if actions > _EDGES_PER_NODE and sizes["edges"].max() + actions > edges.shape[1]:
             edges = np.concatenate([edges, np.empty_like(edges)], axis=1)
         children = tree.expand(sizes, nodes, edges, leaves, reward, sign, *judged, settings.solve)
