@@ -18,10 +18,10 @@ from .arena import play_match, rollout_player, search_player
 from .policies import sample
 from .search import NetworkModel, SearchSettings, search
 
-# Strength during training: the network alone, with no search, against a fixed opponent.
+# Strength during training: the agent, searching as it does in self-play, against a fixed opponent.
 STRENGTH_ROLLOUTS = 200
 STRENGTH_GAMES = 50
-STRENGTH_EVERY = 150  # moves of the first actor
+STRENGTH_GAPS = 10, 120  # in moves of the first actor: short at first, when strength changes quickly
 
 
 class SelfPlaySettings(Frozen):
@@ -37,7 +37,7 @@ class SelfPlay:
         self._states = game.start(self._count)
         self._lengths = np.zeros(self._count, np.int64)
         self._record: Columns = {}  # [games, max_moves, ...]
-        self._moves = 0
+        self._moves = self._rate_at = 0
 
     def close(self) -> None:
         """Games hold nothing that needs releasing."""
@@ -73,9 +73,10 @@ class SelfPlay:
         notes = {"lengths": self._lengths[ended].tolist(), "simulations": int(found.visits.sum())}
         self._lengths[ended] = 0
 
-        if self._rates_strength and self._moves % STRENGTH_EVERY == 0:
-            alone = search_player(model, searching.model_copy(update={"simulations": 0}))
-            scores = play_match(game, alone, rollout_player(game, STRENGTH_ROLLOUTS, rng), STRENGTH_GAMES, rng)
+        if self._rates_strength and self._moves == self._rate_at:
+            self._rate_at += int(np.clip(self._moves // 2, *STRENGTH_GAPS))
+            agent = search_player(model, searching)
+            scores = play_match(game, agent, rollout_player(game, STRENGTH_ROLLOUTS, rng), STRENGTH_GAMES, rng)
             notes["strength"] = float(scores.mean())
         self._moves += 1
         return int(finished.sum()), {name: values[finished] for name, values in self._record.items()}, notes

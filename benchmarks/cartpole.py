@@ -1,4 +1,4 @@
-"""Trains the CartPole presets on five seeds inline, with two Ray actors, and with those on Redis, and evaluates each."""
+"""Trains and evaluates the CartPole presets on five seeds: inline, with two Ray actors, and with those on Redis."""
 
 import tempfile
 

@@ -84,7 +84,7 @@ class Display:
                 from ..actors.selfplay import STRENGTH_ROLLOUTS
 
                 self._console.print(
-                    f"Strength: the network's score, with no search, against rollouts:{STRENGTH_ROLLOUTS}"
+                    f"Strength: the score against tree search with {STRENGTH_ROLLOUTS} random playouts a move"
                 )
         self._rows.append(metrics)
         name, value, score = _score(metrics)

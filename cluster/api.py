@@ -1,5 +1,6 @@
 """`train` and `resume`."""
 
+import errno
 import itertools
 import os
 import signal
@@ -10,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import UserError
+from ..core.errors import RunError, UserError
 from . import config, runs
 from .driver import Status, drive
 from .runs import Run
@@ -59,9 +60,7 @@ def launch(
     if out is None and resume:
         raise UserError("--resume needs --out, to say which run.")
     path = _new_path(source, job) if out is None else Path(out)
-    if resume and (path / runs.CONFIG).exists():
-        config.check_resumable(config.read_source(path / runs.CONFIG), job.settings)
-    else:
+    if not (resume and (path / runs.CONFIG).exists()):
         runs.check_unused(path)
     return _run(job, path, progress)
 
@@ -74,9 +73,7 @@ def relaunch(run: PathLike, overrides: config.Flat, progress: Progress | None) -
     stored = config.read_source(path / runs.CONFIG)
     for key in ("env", "algorithm"):  # with another of these, the stored settings would make no sense
         config.check_unchanged(key, stored.get(key), overrides.get(key, stored.get(key)))
-    job = config.resolve(config.override(stored, overrides))
-    config.check_resumable(stored, job.settings)
-    return _run(job, path, progress)
+    return _run(config.resolve(config.override(stored, overrides)), path, progress)
 
 
 def _new_path(source: PathLike | None, job: config.Job) -> Path:
@@ -88,8 +85,13 @@ def _new_path(source: PathLike | None, job: config.Job) -> Path:
 
 
 def _run(job: config.Job, path: Path, progress: Progress | None) -> Run:
-    with _catching_signals() as caught:
-        finished = drive(job, path, progress or (lambda status: None), lambda: bool(caught))
+    try:
+        with _catching_signals() as caught:
+            finished = drive(job, path, progress or (lambda status: None), lambda: bool(caught))
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
+            raise
+        raise RunError(f"The run in {path} cannot be written: {error}. Its checkpoints so far are whole.") from error
     if not finished:
         raise Interrupted(Run(path), caught[0])
     return Run(path)

@@ -164,12 +164,15 @@ def check_unchanged(key: str, old: Any, new: Any) -> None:
         raise UserError(f"{key} cannot change from {old} to {new} in a resumed run. Start a new run.")
 
 
-def check_resumable(stored: Flat, settings: RunSettings) -> None:
-    check_unchanged("algorithm", stored.get("algorithm"), settings.algorithm)
-    old = flatten(_validate(type(settings), stored).model_dump(mode="json").items(), "The run")
-    for key, value in flatten(settings.model_dump(mode="json").items(), "The run").items():
-        if key.partition(".")[0] in settings.FIXED:
-            check_unchanged(key, old[key], value)
+def fixed_settings(settings: RunSettings) -> Flat:
+    """Those that a checkpoint depends on."""
+    return flatten(settings.model_dump(mode="json", include=set(settings.FIXED)).items(), "The run")
+
+
+def check_resumable(fixed: Flat, settings: RunSettings) -> None:
+    now = fixed_settings(settings)
+    for key in ("algorithm", *fixed):
+        check_unchanged(key, fixed[key], now.get(key))
 
 
 def to_yaml(settings: RunSettings) -> bytes:

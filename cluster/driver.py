@@ -12,7 +12,7 @@ from ..core.errors import ActorError
 from ..core.plans import assign
 from ..core.settings import RunSettings
 from . import runs, segments
-from .config import Job, to_yaml
+from .config import Job, check_resumable, to_yaml
 from .crew import inline_crew
 from .launcher import private_ray
 from .placement import place
@@ -48,6 +48,7 @@ def drive(job: Job, path: Path, progress: Callable[[Status], None], interrupted:
         last = Checkpoint.open(paths[-1]) if (paths := checkpoint_paths(path)) else None
         state = None
         if last is not None:  # all of it is checked before anything is started or written
+            check_resumable(last.manifest["fixed"], settings)
             state, _ = last.read(LEARNER), last.read(POLICY)
             for _entries in _saved_replay(path, last):
                 pass

@@ -46,4 +46,5 @@ def place(settings: RunSettings, plan: Plan, spaces: Spaces, device: torch.devic
         return Placement(settings.threads or cores, share, share, actor_device)
     if spaces.game:
         return Placement(settings.threads or max(1, cores // 4), share, 1, actor_device)
-    return Placement(settings.threads or max(min(2, cores), cores - actors), 1, 1, actor_device)
+    least = 1 if plan.on_policy else min(2, cores)  # with replay, actors are idle most of the time
+    return Placement(settings.threads or max(least, cores - actors), 1, 1, actor_device)

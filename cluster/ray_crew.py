@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.exceptions import RayError, RayTaskError
 
 from ..core.devices import set_threads
 from ..core.errors import ActorError, RunError, UserError
@@ -35,7 +35,7 @@ class RemoteStore:
 
     def __getattr__(self, name: str) -> Any:
         method = getattr(self._handle, name)
-        return lambda *arguments: ray.get(method.remote(*arguments))
+        return lambda *arguments: _result(method.remote(*arguments), "The replay service")
 
 
 class Host:
@@ -145,8 +145,6 @@ def _result(call: Any, who: str, died: type[RunError] = RunError) -> Any:
     except RayTaskError as error:
         if isinstance(error.cause, RunError | UserError):
             raise error.cause from None
-        if isinstance(error.cause, RayActorError):
-            raise died("The replay service's process has died.") from None
         raise died(f"{who} failed:\n{error.traceback_str}") from None
     except RayError as error:
         raise died(f"{who}'s process has died: {error}") from None

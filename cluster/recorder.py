@@ -7,7 +7,7 @@ from typing import Any
 from ..core.checkpoints import Checkpoint, write_atomically
 from ..core.errors import RunError
 from . import runs, segments
-from .config import Job
+from .config import Job, fixed_settings
 from .crew import Crew
 from .metrics import MetricsWriter
 from .workers import Report
@@ -29,6 +29,7 @@ class Recorder:
         self._best = path
         (path / runs.SUMMARY).unlink(missing_ok=True)
         (path / runs.REPLAY).mkdir(exist_ok=True)
+        segments.drop_after(path / runs.REPLAY, self._position)
         self._segments = segments.SegmentWriter(path / runs.REPLAY)
         self.metrics = MetricsWriter(path, facts["metrics_rows"], self.row.get("env_steps", 0))
 
@@ -74,6 +75,7 @@ class Recorder:
             "metrics": metrics,
             "score": metrics.get("episode_return", metrics.get("strength")),
             "metrics_rows": self.metrics.rows,
+            "fixed": fixed_settings(self._job.settings),
             "incarnation": self._incarnation,
             "replayed": saved.replayed,
             "segments": segments.sizes_of(self._path / runs.REPLAY, saved.replayed),

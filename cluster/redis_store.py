@@ -16,7 +16,7 @@ from typing import Any
 
 import redis
 
-from ..core.errors import UserError
+from ..core.errors import RunError, UserError
 from .stores import Entry, without_password
 
 _PR_SET_PDEATHSIG = 1
@@ -28,7 +28,7 @@ class RedisStore:
 
     def __init__(self, url: str, prefix: str) -> None:
         self._url, self._prefix = url, prefix
-        self._log = f"{prefix}:log"
+        self._log, self._marker = f"{prefix}:log", f"{prefix}:alive"
 
     def __reduce__(self) -> tuple[type, tuple[str, str]]:
         return RedisStore, (self._url, self._prefix)
@@ -37,26 +37,42 @@ class RedisStore:
     def client(self) -> Any:
         return redis.Redis.from_url(self._url, socket_connect_timeout=3, socket_timeout=30, protocol=2)
 
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except redis.RedisError as error:
+            raise RunError(f"Redis at {without_password(self._url)} has failed: {error}") from None
+
     def clear(self) -> None:
         if keys := list(self.client.scan_iter(f"{self._prefix}:*", count=1000)):
             self.client.delete(*keys)
 
     def reset(self, position: int) -> None:
-        self.clear()
-        if position:  # an empty stream remembers its last id
-            self.client.xadd(self._log, {"": b""}, id=f"0-{position}", maxlen=0, approximate=False)
+        with self._reporting():
+            self.clear()
+            self.client.set(self._marker, b"")
+            if position:  # an empty stream remembers its last id
+                self.client.xadd(self._log, {"": b""}, id=f"0-{position}", maxlen=0, approximate=False)
 
     def append(self, chunk: bytes) -> None:
-        self.client.xadd(self._log, {"": chunk}, id="0-*")
+        with self._reporting():
+            self.client.xadd(self._log, {"": chunk}, id="0-*")
 
     def read(self, after: int, count: int, wait: float = 0) -> list[Entry]:
         return self._read(self._log, after, count, wait)
 
     def trim(self, through: int) -> None:
-        self.client.xtrim(self._log, minid=f"0-{through + 1}", approximate=False)
+        with self._reporting():
+            if not self.client.exists(
+                self._marker
+            ):  # the client reconnects without a word, and all would wait for ever
+                raise RunError("Redis has lost the run's data. Was it restarted or flushed?")
+            self.client.xtrim(self._log, minid=f"0-{through + 1}", approximate=False)
 
     def post(self, board: str, version: int, data: bytes) -> None:
-        self.client.xadd(f"{self._prefix}:{board}", {"": data}, id=f"0-{version}", maxlen=1, approximate=False)
+        with self._reporting():
+            self.client.xadd(f"{self._prefix}:{board}", {"": data}, id=f"0-{version}", maxlen=1, approximate=False)
 
     def fetch(self, board: str, newer_than: int, wait: float = 0) -> Entry | None:
         return next(iter(self._read(f"{self._prefix}:{board}", newer_than, 1, wait)), None)
@@ -66,7 +82,8 @@ class RedisStore:
 
     def _read(self, key: str, after: int, count: int, wait: float) -> list[Entry]:
         block = max(1, round(wait * 1000)) if wait else None  # to Redis, 0 means for ever
-        streams = self.client.xread({key: f"0-{after}"}, count=count, block=block)
+        with self._reporting():
+            streams = self.client.xread({key: f"0-{after}"}, count=count, block=block)
         return [(int(entry[2:]), fields[b""]) for _, entries in streams for entry, fields in entries]
 
 
@@ -89,6 +106,7 @@ def open_redis(address: str) -> Iterator[RedisStore]:
         if int(version.partition(".")[0]) < 7:
             raise UserError(f"Redis at {shown} is version {version}. offbook needs 7 or later.")
         try:
+            store.reset(0)
             yield store
         finally:
             with suppress(redis.RedisError):

@@ -58,6 +58,11 @@ def keep_only(folder: Path, names: set[str]) -> None:
             path.unlink()
 
 
+def drop_after(folder: Path, position: int) -> None:
+    """Deletes the segments of work that no checkpoint holds. Their positions are about to be used again."""
+    keep_only(folder, {path.name for first, _, path in _segments(folder) if first <= position})
+
+
 def _checksum(position: int, chunk: bytes) -> int:
     return zlib.crc32(chunk, position & 0xFFFFFFFF)
 

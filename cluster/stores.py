@@ -83,5 +83,10 @@ class MemoryStore:
 
 def without_password(url: str) -> str:
     """A Redis URL that is safe to store and to show."""
-    url = re.sub(r"^(\w+://)?+([^:@/]*):.*@", lambda found: (found[1] or "") + (found[2] and f"{found[2]}@"), url)
-    return re.sub(r"(?<=[?&])\w*password=[^&]*&?", "", url).rstrip("?&")
+    url, rest = re.fullmatch(r"(.*?)([?&]\w*password=.*)?", url, re.DOTALL).groups("")  # type: ignore[union-attr]
+    kept = [option for option in rest[1:].split("&") if re.match(r"(?!\w*password=)(db|username|ssl_\w+)=", option)]
+    # What stands before an @ is a password, after any `user:`.
+    url = re.sub(
+        r"^(\w+://)?+(?:([^:@/]*):)?.*@", lambda found: (found[1] or "") + (f"{found[2]}:@" if found[2] else ""), url
+    )
+    return url + (rest[0] + "&".join(kept) if kept else "")

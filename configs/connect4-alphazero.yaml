@@ -3,3 +3,5 @@ env: connect4
 algorithm: alphazero
 stop:
   seconds: 300
+self_play:
+  opening_moves: 16

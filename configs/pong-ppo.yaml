@@ -7,7 +7,7 @@ atari:
   frame_size: 48
   sticky_actions: 0
 network:
-  convolutions: [[16, 4, 2], [32, 5, 2], [32, 3, 2]]
+  convolutions: [[16, 6, 3], [32, 3, 2], [32, 3, 1]]
   hidden: [256]
 envs: 32
 rollout: 32
@@ -15,3 +15,4 @@ epochs: 3
 minibatch_size: 256
 learning_rate: 1e-3
 clip: 0.2
+lag: 1

@@ -5,8 +5,12 @@ actors: 0
 stop:
   env_steps: 60_000
 network:
+  kind: residual-mlp
   width: 64
-batch_size: 256
+  hidden: []
+search:
+  simulations: 32
+replay_ratio: 4
 learning_starts: 1000
 self_play:
   opening_moves: 4

@@ -1,6 +1,7 @@
 """Where and how torch computes: the device, the precision, the threads, and CUDA graphs."""
 
 import ctypes
+import gc
 import os
 import platform
 import re
@@ -15,6 +16,7 @@ from .settings import Precision
 
 CPU = torch.device("cpu")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_Recording = tuple[torch.cuda.CUDAGraph, list[torch.Tensor], torch.Tensor]  # with its inputs and output
 
 
 def choose_device(name: str) -> torch.device:
@@ -36,7 +38,7 @@ def uses_bfloat16(device: torch.device, precision: Precision) -> bool:
     if precision != "auto":
         return precision == "bfloat16"
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.cuda.get_device_capability(device)[0] >= 8
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
@@ -89,19 +91,30 @@ class Graphed:
     def __init__(self, function: Callable[..., torch.Tensor]) -> None:
         self._function = function
         self._calls = 0
-        self._graphs: dict[tuple[torch.Size, ...], tuple[torch.cuda.CUDAGraph, list[torch.Tensor], torch.Tensor]] = {}
+        self._graphs: dict[tuple[torch.Size, ...], _Recording] = {}
 
     def __call__(self, *arguments: torch.Tensor) -> torch.Tensor:
         self._calls += 1
         if not arguments[0].is_cuda or self._calls <= self.WARM_UP_CALLS:
             return self._function(*arguments)
         shapes = tuple(argument.shape for argument in arguments)
-        if shapes not in self._graphs:
-            graph, inputs = torch.cuda.CUDAGraph(), [argument.clone() for argument in arguments]
-            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-                self._graphs[shapes] = graph, inputs, self._function(*inputs)
-        graph, inputs, output = self._graphs[shapes]
-        for recorded, argument in zip(inputs, arguments, strict=True):
-            recorded.copy_(argument)
-        graph.replay()
+        with torch.cuda.device(arguments[0].device):
+            if shapes not in self._graphs:
+                self._graphs[shapes] = self._record([argument.clone() for argument in arguments])
+            graph, inputs, output = self._graphs[shapes]
+            for recorded, argument in zip(inputs, arguments, strict=True):
+                recorded.copy_(argument)
+            graph.replay()
         return output
+
+    def _record(self, inputs: list[torch.Tensor]) -> _Recording:
+        graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
+        gc.disable()  # freeing some other graph would break the recording
+        torch._C._cuda_clearCublasWorkspaces()  # so that this graph gets one of its own, which no other can free
+        try:
+            with torch.cuda.graph(graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
+                return graph, inputs, self._function(*inputs)
+        finally:
+            torch._C._cuda_clearCublasWorkspaces()
+            if collecting:
+                gc.enable()

@@ -27,8 +27,8 @@ class Learner:
         module = find_algorithm(settings.algorithm)
         self.settings, self.plan = settings, module.plan(settings, spaces)
         self.rng = np.random.default_rng(np.random.SeedSequence(settings.seed, spawn_key=(0,)))
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-            torch.manual_seed(self.rng.integers(2**63))
+        with torch.random.fork_rng(devices=[]):  # weights are drawn on the CPU
+            torch.default_generator.manual_seed(int(self.rng.integers(2**63)))
             self.network = Network(module.architecture(settings, spaces)).place(device, settings.precision)
             self.optimiser = Adam(self.network, settings)
             self.algorithm = module.Algorithm(settings, self.network, self.optimiser, self.rng)

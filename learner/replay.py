@@ -1,5 +1,6 @@
 """The learner's own copy of the newest rows, in preallocated columns."""
 
+import gc
 import math
 import os
 
@@ -41,6 +42,9 @@ class Table:
         self.space, self.capacity, self.device = space, capacity, device
         self.total = 0  # rows ever added
         self.columns: Columns = {}
+        if device.type == "cuda":  # an earlier run in this process may still hold the memory
+            gc.collect()
+            torch.cuda.empty_cache()
         fits = device.type == "cuda" and capacity * observation_bytes(space) < torch.cuda.mem_get_info(device)[0] // 2
         dtype = getattr(torch, space.dtype)
         self._frames = torch.empty(capacity, *space.frame_shape, dtype=dtype, device=device if fits else CPU)

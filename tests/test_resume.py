@@ -10,6 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from offbook.actors import load_policy
 from offbook.cluster import Run, resume, train
 from offbook.cluster.runs import locked
+from offbook.cluster.segments import read_span
 from offbook.cluster.workers import LearnerWorker
 from offbook.core.checkpoints import LEARNER, checkpoint_paths, find_checkpoint
 from offbook.core.errors import UserError
@@ -73,8 +74,9 @@ def test_a_restored_learner_makes_the_updates_that_the_original_does(settings, d
     while restored.step():
         pass
     assert (weights_of(original.network) != before).any() and restored.tally == original.tally
-    tolerance = 0 if device == "cpu" else 0.02  # a GPU adds up in no fixed order
-    np.testing.assert_allclose(weights_of(restored.network), weights_of(original.network), atol=tolerance, rtol=0)
+    tolerance = 0 if device == "cpu" else 0.05  # a GPU adds up in no fixed order
+    after = weights_of(original.network)
+    assert np.linalg.norm(weights_of(restored.network) - after) <= tolerance * np.linalg.norm(after - before)
 
 
 @pytest.mark.parametrize("name", ["dqn", "dqn-atari", "alphazero"])
@@ -141,6 +143,13 @@ def test_a_change_that_cannot_be_applied_is_refused_and_nothing_is_touched(run, 
     assert contents(first) == before
 
 
+def test_editing_the_runs_config_does_not_get_round_that(run):
+    config = run(steps=64, **CASES["dqn"]).path / "config.yaml"
+    config.write_text(config.read_text().replace("replay_capacity: 400", "replay_capacity: 200"))
+    with pytest.raises(UserError, match="replay_capacity cannot change from 400 to 200"):
+        resume(config.parent)
+
+
 def test_train_with_resume_starts_the_run_or_continues_it(tmp_path):
     steps = [
         train(out=tmp_path, resume=True, actors=0, stop={"env_steps": n}, **CASES["ppo"]).summary["env_steps"]
@@ -150,13 +159,18 @@ def test_train_with_resume_starts_the_run_or_continues_it(tmp_path):
     assert [row["env_steps"] for row in Run(tmp_path).metrics] == [64, 192]
 
 
-def test_work_after_the_last_checkpoint_is_shown_once(run):
+def test_work_after_the_last_checkpoint_is_neither_shown_nor_replayed(run):
     trained = run(steps=128, **CASES["dqn"])
     resume(trained, stop={"env_steps": 256})
     lost = checkpoint_paths(trained.path)[-1]
     lost.rename(trained.path.with_name("lost"))  # as if killed just before it was written
     resume(trained, stop={"env_steps": 192})
     resume(trained, stop={"env_steps": 320})
+    manifest = find_checkpoint(trained).manifest
+    positions = [
+        position for position, _ in read_span(trained.path / "replay", manifest["replayed"], manifest["segments"])
+    ]
+    assert positions == [1, 2, 3, 4, 5]
     steps = [row["env_steps"] for row in trained.metrics]
     assert steps == sorted(steps) and {128, 192, 320} <= set(steps) and 256 not in steps
     assert {event.step for event in EventAccumulator(str(trained.path)).Reload().Scalars("updates")} == set(steps)

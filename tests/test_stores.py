@@ -10,7 +10,7 @@ from rig import contents
 
 from offbook.cluster.redis_store import local_server, open_redis
 from offbook.cluster.stores import MemoryStore, without_password
-from offbook.core.errors import UserError
+from offbook.core.errors import RunError, UserError
 
 
 @pytest.fixture(params=["memory", "redis"])
@@ -106,9 +106,10 @@ def test_a_password_is_used_and_never_stored(run):
     ("url", "shown"),
     [
         ("redis://:p@ss@host:1/0", "redis://host:1/0"),
-        ("rediss://me:pw@host?password=pw&db=2", "rediss://me@host?db=2"),
+        ("rediss://me:pw@host?password=pw&db=2", "rediss://me:@host?db=2"),
         ("redis://host:6379", "redis://host:6379"),
-        ("redis://me@host:6379", "redis://me@host:6379"),
+        ("redis://secret@host:6379", "redis://host:6379"),
+        ("redis://host:6379/0?password=p@ss&word", "redis://host:6379/0"),
         ("local", "local"),
     ],
 )
@@ -122,3 +123,12 @@ def test_the_store_changes_no_bit_of_a_run(run):
         for store in (None, "local")
     ]
     assert policies[0].read_bytes() == policies[1].read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [("flushall", "lost the run's data"), ("shutdown", "Redis at .* has failed")]
+)
+def test_a_redis_that_forgets_or_dies_ends_the_run_with_a_message(run, fault, message):
+    with local_server() as url, pytest.raises(RunError, match=message):
+        harm = getattr(redis.Redis.from_url(url), fault)
+        run("cartpole-ppo", steps=10**9, redis=url, progress=lambda status: status.metrics and harm())

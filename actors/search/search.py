@@ -14,7 +14,7 @@ _EDGES_PER_NODE = 16  # room to start with; a game with more moves makes the poo
 
 
 class SearchSettings(Frozen):
-    simulations: int = Field(32, ge=0, le=MAX_SIMULATIONS)
+    simulations: int = Field(16, ge=0, le=MAX_SIMULATIONS)
     c_puct: NonNegativeFloat = 1.5
     first_play_reduction: NonNegativeFloat = 0.2
     solve: bool = True  # carry exact wins, draws and losses up the tree

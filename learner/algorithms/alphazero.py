@@ -28,24 +28,24 @@ class Settings(RunSettings):
     games: Copies = 256  # at once, in each actor
     search: SearchSettings = SearchSettings()
     self_play: SelfPlaySettings = SelfPlaySettings()
-    batch_size: int = Field(512, ge=2, le=65_536)
-    replay_ratio: PositiveFloat = 4  # how often a position is sampled, on average
+    batch_size: int = Field(256, ge=2, le=65_536)
+    replay_ratio: PositiveFloat = 3  # how often a position is sampled, on average
     replay_capacity: int = Field(1_000_000, ge=1, lt=2**31)
     window: float = Field(0.33, gt=0, le=1)  # the newest share of all positions so far, from which batches are drawn
     learning_starts: NonNegativeInt = 2000
     broadcast_every: PositiveInt = 16  # updates
     symmetries: bool = True
-    td_lambda: Fraction = 0.8  # 1 learns the game's outcome alone, 0 the search's value alone
+    td_lambda: Fraction = 0.9  # 1 learns the game's outcome alone, 0 the search's value alone
     value_weight: NonNegativeFloat = 1.0
     gamma: Fraction = 1.0
-    learning_rate: PositiveFloat = 2e-3
+    learning_rate: PositiveFloat = 5e-3
     weight_decay: NonNegativeFloat = 0.05
 
 
 def defaults(spaces: Spaces) -> dict[str, Any]:
     if not spaces.game:
         raise UserError("alphazero needs a board game's rules: env=connect4 or tictactoe. Here, use algorithm=ppo.")
-    return {"network.kind": "residual-mlp", "network.width": 192, "network.hidden": []}
+    return {"network.kind": "resnet", "network.hidden": [64]}
 
 
 def architecture(settings: Settings, spaces: Spaces) -> Architecture:

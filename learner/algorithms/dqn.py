@@ -158,7 +158,8 @@ class Algorithm:
     def _next_value(self, observation: torch.Tensor, legal: torch.Tensor | None) -> torch.Tensor:
         """The target network's value of the best legal action, which in double DQN the online network chooses."""
         q = self.target(observation)
-        chooser = self.network(observation) if self.settings.double else q
+        chooser = self.network.eval()(observation) if self.settings.double else q
+        self.network.train()
         if legal is not None:
             q, chooser = q.where(legal, 0), chooser.where(legal, -torch.inf)  # a last observation may allow nothing
         return q.gather(1, chooser.argmax(1, keepdim=True)).squeeze(1)

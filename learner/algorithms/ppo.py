@@ -115,8 +115,8 @@ class Algorithm:
         # Only now, so that the update saw observations exactly as the actors did.
         if (normaliser := self.network.normaliser) is not None:
             self._observations = self._observations.including(rows["observation"][steps])
-            normaliser.mean.copy_(torch.as_tensor(self._observations.mean))
-            normaliser.std.copy_(torch.as_tensor(np.sqrt(self._observations.variance + 1e-8)))
+            normaliser.mean.copy_(torch.as_tensor(self._observations.mean).float())
+            normaliser.std.copy_(torch.as_tensor(np.sqrt(self._observations.variance + 1e-8)).float())
         names = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction")
         metrics: Metrics = dict(zip(names, torch.stack(results[-minibatches:]).mean(0), strict=True))
         metrics["first_kl"] = results[0][names.index("approx_kl")]
