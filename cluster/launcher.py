@@ -27,7 +27,7 @@ _WORKERS = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "RAY_worker_niceness": "0",
 }
-_OBJECT_STORE_BYTES = 2 << 30  # weights, large chunks and a checkpoint pass through; none stays
+_OBJECT_STORE_BYTES = 1 << 30  # weights, large chunks and a checkpoint pass through; none stays
 
 
 class Launched(NamedTuple):

@@ -5,6 +5,7 @@ import gc
 import os
 import platform
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -90,14 +91,16 @@ class Graphed:
 
     def __init__(self, function: Callable[..., torch.Tensor]) -> None:
         self._function = function
-        self._calls = 0
+        self._calls: Counter[tuple[torch.Size, ...]] = Counter()
         self._graphs: dict[tuple[torch.Size, ...], _Recording] = {}
 
     def __call__(self, *arguments: torch.Tensor) -> torch.Tensor:
-        self._calls += 1
-        if not arguments[0].is_cuda or self._calls <= self.WARM_UP_CALLS:
+        if not arguments[0].is_cuda:
             return self._function(*arguments)
         shapes = tuple(argument.shape for argument in arguments)
+        self._calls[shapes] += 1
+        if self._calls[shapes] <= self.WARM_UP_CALLS:
+            return self._function(*arguments)
         with torch.cuda.device(arguments[0].device):
             if shapes not in self._graphs:
                 self._graphs[shapes] = self._record([argument.clone() for argument in arguments])

@@ -33,7 +33,7 @@ class Inference:
         count = len(observations)
         if self._device.type == "cuda":  # a graph has one shape, so batches are rounded up to a few sizes
             observations = np.resize(observations, (1 << (count - 1).bit_length(), *observations.shape[1:]))
-        with torch.inference_mode():
+        with torch.inference_mode(self._device.type == "cpu"):  # a CUDA graph's state must not be made in it
             return self._forward(to_device(observations, self._device)).cpu().numpy()[:count]
 
 

@@ -1,10 +1,12 @@
 import itertools
+import shutil
 
 import pytest
 import torch
 from hypothesis import settings
 
 from offbook.cluster import train
+from offbook.cluster.redis_store import local_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -42,8 +44,12 @@ def connect4(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def redis_url():
-    from offbook.cluster.redis_store import local_server
+def redis_server():
+    if shutil.which("redis-server") is None:
+        pytest.skip("redis-server is not installed")
 
+
+@pytest.fixture(scope="session")
+def redis_url(redis_server):
     with local_server() as url:
         yield url

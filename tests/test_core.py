@@ -102,7 +102,7 @@ def board_network(kind, rows, columns, width, device="cpu"):
 )
 def test_streamlined_inference_equals_the_plain_network(shape, device):
     network, inference = board_network(*shape, device)
-    for batch in (1, 3, 150, 3, 150):
+    for batch in (1, *(3, 150) * 4):
         boards = torch.randint(2, (batch, 2, *shape[1:3]), dtype=torch.uint8)
         tolerance = 1e-4 if device == "cpu" else 1e-2  # a GPU's convolutions round to TensorFloat-32
         np.testing.assert_allclose(inference(boards.numpy()), network(boards).detach(), atol=tolerance)
@@ -120,15 +120,9 @@ def test_bfloat16_trunks_leave_the_outputs_in_float32_and_close(device):
 def test_a_graphed_function_sees_new_arguments_and_has_its_effect_once_a_call(device):
     total = torch.zeros((), device=device)
     graphed = Graphed(lambda x: total.add_(x.sum()) * 1)
-    sizes = [1, 1, 1, 2, 1, 2]
-    assert [graphed(torch.full((size,), float(n), device=device)).item() for n, size in enumerate(sizes)] == [
-        0,
-        1,
-        3,
-        9,
-        13,
-        23,
-    ]
+    sizes = np.array([1, 1, 1, 2, 1, 2, 2, 2, 1])
+    totals = [graphed(torch.full((size,), float(n), device=device)).item() for n, size in enumerate(sizes)]
+    assert totals == (sizes * np.arange(9)).cumsum().tolist()
 
 
 @pytest.mark.parametrize(

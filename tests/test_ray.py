@@ -68,7 +68,7 @@ def training(out, *words, **options):
 
 def test_self_play_shows_its_progress_listens_on_loopback_and_survives_ctrl_c(tmp_path, device):
     out, (screen, terminal) = tmp_path / "run", pty.openpty()
-    words = "connect4-alphazero", "actors=2", "games=32", "learning_starts=100", "redis=local", f"device={device}"
+    words = "connect4-alphazero", "actors=2", "games=32", "learning_starts=100", REDIS, f"device={device}"
     with training(out, *words, stdout=terminal, env=os.environ | {"TERM": "xterm"}) as (driver, family):
         sockets = [
             socket for process in filter(is_alive, [driver, *family]) for socket in process.net_connections("inet")
@@ -119,7 +119,7 @@ def test_a_local_run_tries_to_contact_no_other_address(tmp_path):
     assert not (home / "ray_bootstrap_config.yaml").exists()
 
 
-@pytest.mark.parametrize("words", [("cartpole-ppo", "lag=1"), ("cartpole-dqn", "redis=local")], ids=["ppo", "dqn"])
+@pytest.mark.parametrize("words", [("cartpole-ppo", "lag=1"), ("cartpole-dqn", REDIS)], ids=["ppo", "dqn"])
 def test_two_actors_learn_cartpole(tmp_path, words, device):
     (tmp_path / "learner.py").write_text("raise SystemExit('the wrong module')")
     result = command(

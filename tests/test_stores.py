@@ -91,7 +91,7 @@ def test_an_unreachable_redis_is_named_without_its_password_and_no_folder_is_mad
     assert not list(tmp_path.iterdir())
 
 
-def test_a_password_is_used_and_never_stored(run):
+def test_a_password_is_used_and_never_stored(run, redis_server):
     with local_server() as url:
         redis.Redis.from_url(url).config_set("requirepass", "hunter2")
         with pytest.raises(UserError, match="password"):
@@ -117,7 +117,7 @@ def test_passwords_are_taken_out_of_urls(url, shown):
     assert without_password(url) == shown
 
 
-def test_the_store_changes_no_bit_of_a_run(run):
+def test_the_store_changes_no_bit_of_a_run(run, redis_server):
     policies = [
         next(run("cartpole-dqn", steps=2000, redis=store).path.glob("checkpoints/*/policy.*"))
         for store in (None, "local")
@@ -128,7 +128,7 @@ def test_the_store_changes_no_bit_of_a_run(run):
 @pytest.mark.parametrize(
     ("fault", "message"), [("flushall", "lost the run's data"), ("shutdown", "Redis at .* has failed")]
 )
-def test_a_redis_that_forgets_or_dies_ends_the_run_with_a_message(run, fault, message):
+def test_a_redis_that_forgets_or_dies_ends_the_run_with_a_message(run, redis_server, fault, message):
     with local_server() as url, pytest.raises(RunError, match=message):
         harm = getattr(redis.Redis.from_url(url), fault)
         run("cartpole-ppo", steps=10**9, redis=url, progress=lambda status: status.metrics and harm())
