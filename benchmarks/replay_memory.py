@@ -2,7 +2,7 @@
 
 usage: replay_memory.py [KEY=VALUE ...]
 
-It is the `pong-dqn` preset through Ray, with few updates so that it ends in minutes.
+Frames are 84 × 84, the network is the Nature one, and updates are few so that it ends in minutes.
 """
 
 import sys
@@ -26,8 +26,9 @@ def look(status):
 
 if __name__ == "__main__":
     settings = {"actors": 2, "envs": 32, "replay_ratio": 0.02, "epsilon_high": 1, "device": "cpu"}
+    settings |= {"env": "ALE/Pong-v5", "algorithm": "dqn", "replay_capacity": 10**6, "stop.env_steps": 10**6}
     with tempfile.TemporaryDirectory() as out:
-        run = train("pong-dqn", out=out, progress=look, **settings | config.parse_overrides(sys.argv[1:]))
+        run = train(out=out, progress=look, **settings | config.parse_overrides(sys.argv[1:]))
         on_disk = sum(path.stat().st_size for path in Path(out, "replay").iterdir())
         print(f"{run.summary['replay_size']:,} rows in the replay, {on_disk / 1e9:.2f} GB on disk")
     for name, peak in peaks.items():

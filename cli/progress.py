@@ -91,7 +91,8 @@ class Display:
         if value is not None:
             self._scores.append(value)
         left = self._seconds_left(status)
-        time_left = "until stopped" if left is None else f"{_clock(left)} left"
+        done = settings.stop.progress(metrics["seconds"], metrics["env_steps"])
+        time_left = "no time limit" if done is None else f"{'-' if left is None else _clock(left)} left"
         speed = f"{self._rate('env_steps'):,.0f} steps/s"
         if "simulations" in metrics:
             speed = f"{self._rate('simulations'):,.0f} simulations/s, {speed}"
@@ -103,7 +104,6 @@ class Display:
                 self._console.print(f"{_clock(metrics['seconds'])}  {name} {score}  {counts}  {speed}  {time_left}")
             return
         timing = Table.grid(padding=(0, 1))
-        done = settings.stop.progress(metrics["seconds"], metrics["env_steps"])
         bar = [] if done is None else [ProgressBar(1, done, width=_CURVE_WIDTH)]
         timing.add_row(*bar, Text(f"{_clock(metrics['seconds'])}, {time_left}"))
         panel = Table.grid(padding=(0, 2))

@@ -1,8 +1,8 @@
-# Atari Pong from pixels with PPO and a network sized for a laptop
+# Atari Pong from pixels with PPO, in five minutes on two cores
 env: ALE/Pong-v5
 algorithm: ppo
 stop:
-  env_steps: 3_000_000
+  env_steps: 600_000
 atari:
   frame_size: 48
   sticky_actions: 0
@@ -16,3 +16,4 @@ minibatch_size: 256
 learning_rate: 1e-3
 clip: 0.2
 lag: 1
+normalise_observations: true  # or the constant background drowns the ball

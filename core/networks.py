@@ -3,12 +3,14 @@
 import math
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import nn
 
 from .devices import uses_bfloat16
+from .errors import UserError
 from .settings import Frozen, NetworkSettings, Precision
-from .spaces import Spaces
+from .spaces import Observations, Spaces
 from .trunks import build_trunk
 
 ILLEGAL = -1e9  # the logit of a masked action; -inf would make entropies and cross-entropies 0 × -inf
@@ -23,18 +25,33 @@ class Architecture(Frozen):
 
 
 class Normaliser(nn.Module):
-    """Standardises observations. Its statistics are buffers, so they travel with the weights."""
+    """Standardises observations. Its statistics are buffers, so they travel with the weights.
+
+    The frames of a stack share theirs. Until there are any, every observation looks like the mean.
+    """
 
     CLIP = 10.0
     mean: torch.Tensor
     std: torch.Tensor
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, observations: Observations) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.zeros(shape))
-        self.register_buffer("std", torch.ones(shape))
+        if observations.categories:
+            raise UserError("normalise_observations=true does not apply to Discrete observations.")
+        self.stacked = observations.stacked
+        self._least_variance = 1 if observations.dtype == "uint8" else 1e-8  # a byte is known only to within 1
+        self.register_buffer("mean", torch.zeros(observations.frame_shape))
+        self.register_buffer("std", torch.full(observations.frame_shape, 1e20))
+
+    def fit(self, mean: np.ndarray, variance: np.ndarray) -> None:
+        self.mean.copy_(torch.as_tensor(mean).float())
+        self.std.copy_(torch.as_tensor(variance + self._least_variance).sqrt().float())
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if self.stacked and x.is_cpu:
+            from .pixels import interleaved  # imports Numba, which other policies can do without
+
+            return interleaved(x, self.mean, self.std.reciprocal(), self.CLIP)
         return (x - self.mean).div_(self.std).clamp_(-self.CLIP, self.CLIP)
 
 
@@ -55,7 +72,7 @@ class Network(nn.Module):
         observations, actions = architecture.spaces.observations, architecture.spaces.actions
         bytes_to_scale = observations.dtype == "uint8" and not (architecture.normalise or architecture.spaces.game)
         scale = 1 / 255 if bytes_to_scale else 1.0
-        self.normaliser = Normaliser(observations.shape) if architecture.normalise else None
+        self.normaliser = Normaliser(observations) if architecture.normalise else None
         self.trunk, features = build_trunk(architecture.network, observations, scale)
         if architecture.separate_value:
             self.value_trunk, _ = build_trunk(architecture.network, observations, scale)

@@ -5,19 +5,30 @@ import torch
 from numba import njit
 
 
-@njit(cache=True, nogil=True)
-def _interleave(planes: np.ndarray, pixels: np.ndarray, channels: tuple[int, ...], scale: np.float32) -> None:
+@njit(cache=True, fastmath=True)
+def _interleave(
+    planes: np.ndarray,
+    pixels: np.ndarray,
+    stack: tuple[int, ...],
+    mean: np.ndarray,
+    scale: np.ndarray,
+    clip: np.float32,
+) -> None:
     for image in range(len(planes)):
         source, target = planes[image], pixels[image]
         for cell in range(source.shape[1]):
-            for channel in range(len(channels)):  # a tuple's length is known when compiling, so this is unrolled
-                target[cell * len(channels) + channel] = source[channel, cell] * scale
+            shift, factor = mean[cell], scale[cell]
+            for frame in range(len(stack)):  # a tuple's length is known when compiling, so this is unrolled
+                target[cell * len(stack) + frame] = min(max((source[frame, cell] - shift) * factor, -clip), clip)
 
 
-def interleaved(frames: torch.Tensor, scale: float) -> torch.Tensor:
-    """uint8 [batch, channels, height, width] on the CPU, scaled to float32 and laid out channels-last."""
-    count, channels, height, width = frames.shape
-    pixels = torch.empty(count, height, width, channels)
-    planes = frames.reshape(count, channels, -1).numpy()
-    _interleave(planes, pixels.view(count, -1).numpy(), (0,) * channels, np.float32(scale))
+def interleaved(frames: torch.Tensor, mean: torch.Tensor, scale: torch.Tensor, clip: float) -> torch.Tensor:
+    """(frames - mean) × scale within ±clip, as channels-last float32.
+
+    `frames` is uint8 [batch, stack, height, width], on the CPU. `mean` and `scale` are [height, width].
+    """
+    count, stack, height, width = frames.shape
+    pixels = torch.empty(count, height, width, stack)
+    planes, per_cell = frames.reshape(count, stack, -1).numpy(), (mean.numpy().ravel(), scale.numpy().ravel())
+    _interleave(planes, pixels.view(count, -1).numpy(), (0,) * stack, *per_cell, np.float32(clip))
     return pixels.permute(0, 3, 1, 2)

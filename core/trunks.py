@@ -36,14 +36,14 @@ class Planes(nn.Module):
         self.stacked = observations.stacked
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if self.stacked and x.is_cpu:
+        if self.stacked and x.is_cpu and x.dtype == torch.uint8:
             from .pixels import interleaved  # imports Numba, which other policies can do without
 
-            return interleaved(x, self.scale)
+            return interleaved(x, torch.zeros(x.shape[2:]), torch.full(x.shape[2:], self.scale), 255)
         x = x[:, None] if x.ndim == 3 else x if self.channels_first else x.permute(0, 3, 1, 2)
         kind = x.device.type
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
-        x = x.to(dtype, memory_format=torch.channels_last, copy=True)
+        x = x.to(dtype, memory_format=torch.channels_last, copy=self.scale != 1)
         return x if self.scale == 1 else x.mul_(self.scale)
 
 

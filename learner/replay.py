@@ -69,3 +69,7 @@ class Table:
     def observations(self, slots: np.ndarray) -> torch.Tensor:
         """On the device, from slots [batch] or, for stacked frames, [batch, stack]."""
         return gather(self._frames, to_device(slots, self._frames.device), self.space).to(self.device)
+
+    def frames(self, slots: np.ndarray) -> np.ndarray:
+        """What those rows themselves hold: of a stack, the newest frame."""
+        return self._frames[to_device(slots, self._frames.device)].cpu().numpy()

@@ -146,3 +146,19 @@ def test_a_residual_tower_trains_the_same_by_minimal_filtering(monkeypatch):
     fast = network(boards)
     monkeypatch.setattr("offbook.core.winograd.SMALLEST_BATCH", 65)
     assert 0 < (fast - network(boards)).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize("normalise", [False, True])
+def test_stacked_frames_reach_the_convolutions_scaled_or_standardised(normalise, device):
+    spaces = Spaces(observations=Observations(shape=(3, 36, 40), dtype="uint8", stacked=True), actions=Actions(size=2))
+    network = Network(Architecture(spaces=spaces, network=NetworkSettings(kind="cnn"), head="q", normalise=normalise))
+    frames = torch.randint(256, (5, 3, 36, 40), dtype=torch.uint8)
+    expected = frames / 255
+    if normalise:
+        expected = ((frames - network.normaliser.mean.uniform_(0, 255)) / network.normaliser.std.uniform_(1, 50)).clamp(
+            -10, 10
+        )
+    seen = []
+    network.trunk[1].register_forward_pre_hook(lambda layer, inputs: seen.append(inputs[0].cpu()))
+    network.place(torch.device(device), "float32")(frames.to(device))
+    torch.testing.assert_close(seen[0], expected)

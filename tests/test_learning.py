@@ -72,6 +72,11 @@ def test_default_ppo_learns_at_any_scale_and_its_saved_policy_speaks_in_the_envi
     assert policy.value(seen) == pytest.approx([scale, scale], rel=0.15)
 
 
+def test_dqn_can_normalise_observations_far_from_zero(run, device):
+    trained = run(env="probes:MatchFar-v0", steps=1500, device=device, normalise_observations=True, **QUICK["dqn"])
+    assert load_policy(trained).act([[999], [1001]]).tolist() == [0, 1]
+
+
 @both
 @pytest.mark.parametrize("name", probes.SHOWN)
 def test_every_kind_of_observation_is_learned_from(run, quick, name, device):

@@ -20,6 +20,7 @@ from offbook.cluster import Run
 from offbook.core.checkpoints import find_checkpoint
 
 HAS_DASHBOARD = importlib.util.find_spec("aiohttp_cors") is not None
+REDIS = "redis=local" if shutil.which("redis-server") else "redis=null"  # the tests of the store skip, saying why
 
 
 @pytest.fixture(autouse=True)

@@ -23,11 +23,19 @@ from . import Metrics
 
 LOSSES = {"mse": functional.mse_loss, "mae": functional.l1_loss, "huber": functional.huber_loss}
 SMALLEST_ERROR = 1e-6  # so that every step keeps a chance of being replayed
+STATISTICS_FROM = 4096  # observations
 OPEN_ENDED_UPDATES = 100_000  # stands in for the budget in schedules, if the run has none
 
 
 class Settings(RunSettings):
-    FIXED = (*RunSettings.FIXED, "dueling", "replay_capacity", "prioritised", "priority_alpha")
+    FIXED = (
+        *RunSettings.FIXED,
+        "dueling",
+        "normalise_observations",
+        "replay_capacity",
+        "prioritised",
+        "priority_alpha",
+    )
 
     envs: Copies = 8
     rollout: Copies = 32
@@ -41,6 +49,7 @@ class Settings(RunSettings):
     broadcast_every: PositiveInt = 32  # updates
     double: bool = True
     dueling: bool = True
+    normalise_observations: bool = False
     n_step: int = Field(3, ge=1, le=1000)
     loss: Literal["mse", "mae", "huber"] = "huber"
     prioritised: bool = True
@@ -75,7 +84,8 @@ def defaults(spaces: Spaces) -> dict[str, Any]:
 
 
 def architecture(settings: Settings, spaces: Spaces) -> Architecture:
-    return Architecture(spaces=spaces, network=settings.network, head="dueling" if settings.dueling else "q")
+    head: Literal["dueling", "q"] = "dueling" if settings.dueling else "q"
+    return Architecture(spaces=spaces, network=settings.network, head=head, normalise=settings.normalise_observations)
 
 
 def plan(settings: Settings, spaces: Spaces) -> Plan:
@@ -117,6 +127,10 @@ class Algorithm:
 
     def update(self, progress: float | None) -> tuple[int, Metrics]:
         settings, replay, device = self.settings, self.replay, self.network.device
+        if self._updates == 0 and self.network.normaliser is not None:  # once: moving inputs would unsettle old values
+            seen = replay.frames(self.rng.integers(len(replay), size=STATISTICS_FROM))
+            self.network.normaliser.fit(seen.mean(0, dtype=np.float64), seen.var(0, dtype=np.float64))
+            load_weights(self.target, self.network.state_dict())
         drawn = replay.sample(settings.prefetch, settings.batch_size, settings.n_step, settings.gamma, self.rng)
         beta = settings.priority_beta + (1 - settings.priority_beta) * self._schedule(progress)
         weight = (drawn.priority.min() / drawn.priority) ** beta

@@ -63,8 +63,6 @@ def defaults(spaces: Spaces) -> dict[str, Any]:
 
 
 def architecture(settings: Settings, spaces: Spaces) -> Architecture:
-    if settings.normalise_observations and (spaces.observations.categories or spaces.observations.stacked):
-        raise UserError("normalise_observations=true does not apply to Discrete observations or stacked frames.")
     return Architecture(
         spaces=spaces,
         network=settings.network,
@@ -87,7 +85,7 @@ class Algorithm:
         network.initialise_orthogonally()
         network.eval()  # the ratio compares two policies, so dropout or batch statistics must not come between them
         self._chunks: list[Columns] = []
-        self._observations = Moments.empty(self.spaces.observations.shape if settings.normalise_observations else ())
+        self._observations = Moments.empty(() if network.normaliser is None else network.normaliser.mean.shape)
         self._returns = Moments.empty(())
         self._step = Graphed(self._gradient_step)
 
@@ -115,8 +113,7 @@ class Algorithm:
         # Only now, so that the update saw observations exactly as the actors did.
         if (normaliser := self.network.normaliser) is not None:
             self._observations = self._observations.including(rows["observation"][steps])
-            normaliser.mean.copy_(torch.as_tensor(self._observations.mean).float())
-            normaliser.std.copy_(torch.as_tensor(np.sqrt(self._observations.variance + 1e-8)).float())
+            normaliser.fit(self._observations.mean, self._observations.variance)
         names = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction")
         metrics: Metrics = dict(zip(names, torch.stack(results[-minibatches:]).mean(0), strict=True))
         metrics["first_kl"] = results[0][names.index("approx_kl")]
