@@ -127,4 +127,5 @@ def make_policy(description: dict[str, Any]) -> Policy:
     kind = arguments.pop("kind")
     if kind == "epsilon-greedy":
         return EpsilonGreedy(**arguments)
-    return {"categorical": Categorical, "gaussian": Gaussian, "search": Categorical}[kind]()
+    plain: dict[str, Policy] = {"categorical": Categorical(), "gaussian": Gaussian(), "search": Categorical()}
+    return plain[kind]

@@ -1,7 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
 import json
-import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -62,13 +61,13 @@ def resume(
 
 def _watch(start: Callable[[Any], Any]) -> None:
     from ..cluster import Interrupted
-    from .progress import Display, describe_summary
+    from .progress import Display, command, describe_summary
 
     try:
         with Display() as display:
             run = start(display.show)
     except Interrupted as stopped:
-        _tell(f"Stopped, with a checkpoint. To go on: offbook resume {shlex.quote(str(stopped.run.path))}")
+        _tell(f"Stopped, with a checkpoint. To go on: {command('resume', stopped.run.path)}")
         raise typer.Exit(128 + stopped.signal_number) from None
     print(describe_summary(run.path, run.summary))
 

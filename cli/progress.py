@@ -1,6 +1,8 @@
 """The progress display: a live panel on a terminal, and plain lines anywhere else."""
 
 import shlex
+import shutil
+import sys
 from collections import deque
 from pathlib import Path
 from typing import Any
@@ -40,14 +42,19 @@ def _curve(values: list[float]) -> str:
     return "".join(_BARS[round((value - low) / (high - low or 1) * (len(_BARS) - 1))] for value in shown)
 
 
+def command(name: str, run: Path) -> str:
+    """As the user can type it, also when `make run` started us and the environment is not active."""
+    off_the_path = Path(sys.argv[0]).name == "offbook" and shutil.which("offbook") is None
+    return shlex.join([sys.argv[0] if off_the_path else "offbook", name, str(run)])
+
+
 def describe_summary(run: Path, summary: dict[str, Any]) -> str:
     name, _, score = _score(summary)
-    quoted = shlex.quote(str(run))
     return (
         f"Reached {summary['stopped_by']} after {_clock(summary['seconds'])}: {summary['env_steps']:,} steps, "
         f"{summary['updates']:,} updates, {name} {score}.\n"
-        f"To measure it: offbook eval {quoted}\n"
-        f"To train on:   offbook resume {quoted} stop.seconds={2 * max(30, round(summary['seconds']))}"
+        f"To measure it: {command('eval', run)}\n"
+        f"To train on:   {command('resume', run)} stop.seconds={2 * max(30, round(summary['seconds']))}"
     )
 
 

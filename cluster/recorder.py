@@ -21,7 +21,9 @@ class Recorder:
 
     def __init__(self, job: Job, path: Path, crew: Crew, last: Checkpoint | None, incarnation: int) -> None:
         self._job, self._path, self._crew, self._incarnation = job, path, crew, incarnation
-        facts = {"replayed": (1, 0), "metrics_rows": 0, "metrics": {}} if last is None else last.manifest
+        facts: dict[str, Any] = (
+            {"replayed": (1, 0), "metrics_rows": 0, "metrics": {}} if last is None else last.manifest
+        )
         self.row: dict[str, Any] = facts["metrics"]
         self._number = 0 if last is None else int(last.path.name)
         self._position = facts["replayed"][1]

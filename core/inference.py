@@ -52,5 +52,5 @@ def _streamlined(network: Network) -> Network:
         if max(rows, columns) + 2 <= LARGEST_SIDE:
             tower: Any = network.trunk[1]
             network.trunk[1] = BoardTower(tower.layers, rows, columns)
-            network.bfloat16 = False
+            network.in_bfloat16 = False
     return network

@@ -68,7 +68,7 @@ class Network(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
-        self.bfloat16 = False
+        self.in_bfloat16 = False
         observations, actions = architecture.spaces.observations, architecture.spaces.actions
         bytes_to_scale = observations.dtype == "uint8" and not (architecture.normalise or architecture.spaces.game)
         scale = 1 / 255 if bytes_to_scale else 1.0
@@ -88,7 +88,7 @@ class Network(nn.Module):
 
     def place(self, device: torch.device, precision: Precision) -> "Network":
         """Moves the network. Convolutional trunks run in bfloat16 if the precision and the device allow it."""
-        self.bfloat16 = self.architecture.network.kind in ("cnn", "resnet") and uses_bfloat16(device, precision)
+        self.in_bfloat16 = self.architecture.network.kind in ("cnn", "resnet") and uses_bfloat16(device, precision)
         return self.to(device=device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
@@ -110,7 +110,7 @@ class Network(nn.Module):
         return torch.cat([policy, *spread, value.tanh() if architecture.spaces.game else value], dim=1)
 
     def _features(self, trunk: nn.Module, observations: torch.Tensor) -> torch.Tensor:
-        if not self.bfloat16:
+        if not self.in_bfloat16:
             return trunk(observations)
         with torch.autocast(observations.device.type, torch.bfloat16, cache_enabled=False):
             return trunk(observations).float()

@@ -46,6 +46,7 @@ class AtariBatch(Batch):
         self.frames = np.zeros(copies, np.int64)  # the emulator's own count, for each copy's episode
 
     def _reset(self, seeds: np.ndarray) -> View:
+        observation: np.ndarray
         observation, info = self._env.reset(seed=seeds)
         self.frames = info["episode_frame_number"]
         return View(observation)

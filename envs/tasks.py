@@ -51,9 +51,11 @@ Task = GameTask | EnvTask
 
 
 def find_task(name: str, atari: AtariSettings) -> Task:
-    if name in GAMES:
+    spec = None if name in GAMES else _find_spec(name)
+    if atari != AtariSettings() and not (spec and is_atari(spec)):
+        raise UserError(f"The atari.* settings do not apply to {name}, which is not an Atari game.")
+    if spec is None:
         return GameTask(name, game_spaces(make_game(name)))
-    spec = _find_spec(name)
     if is_atari(spec):
         with closing(AtariBatch(spec, atari, copies=1, threads=1)) as batch:
             return EnvTask(spec, batch.spaces, atari)

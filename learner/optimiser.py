@@ -53,7 +53,7 @@ class Adam:
             self._square,
             [],
             [self._count] * len(parameters),
-            lr=self._rate if self._rate.is_cuda else self.learning_rate,  # type: ignore[arg-type]
+            lr=self._rate if self._rate.is_cuda else self.learning_rate,
             beta1=0.9,
             beta2=0.999,
             weight_decay=settings.weight_decay,

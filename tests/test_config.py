@@ -80,6 +80,7 @@ def test_a_bad_file_gets_one_message(tmp_path, text, message):
         ("cartpole-ppo", {"redis": "localhost"}, "redis=localhost is not valid"),
         ("cartpole-ppo", {"device": "gpu"}, "device=gpu is not a device"),
         ("cartpole-ppo", {"device": f"cuda:{torch.cuda.device_count()}"}, "GPU that is missing"),
+        ("pong-ppo", {"env": "CartPole-v1"}, "not an Atari game"),
         ("cartpole-dqn", {"replay_capacity": 10}, "cannot hold one rollout"),
         ("pong-dqn", {"replay_capacity": 2 * 10**9}, "needs .* GB"),
         ("cartpole_ppo", {}, "neither a preset nor a file. Did you mean 'cartpole-ppo'"),
