@@ -15,6 +15,7 @@ from .search.search import MAX_SIMULATIONS
 
 START = "-"  # the position before any move
 MAX_FILE_BYTES = 256 << 20
+_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #N/A or #REF!
 _NODES_AT_ONCE = 400_000
 
 
@@ -29,6 +30,12 @@ def searcher(policy: SavedPolicy, simulations: int) -> tuple[NetworkModel, Searc
     return NetworkModel(make_game(snapshot.env), policy.network), settings
 
 
+def _first_field(line: str) -> str:
+    """Spaces separate fields only where nothing else does, so that a spreadsheet's `4 453,…` is not read as `4`."""
+    quoted, cell, word = re.match(r"""\s*(?:["']([^"']*)|([^#,;|\t]*)[,;|\t]|(#?[^ #]*))""", line).groups("")  # type: ignore[union-attr]
+    return (quoted or cell or word).strip()
+
+
 def read_positions(path: Path, game: Game) -> tuple[list[str], np.ndarray]:
     """The first field of each line, and its state. Blank lines and `#` comments are skipped."""
     try:
@@ -41,8 +48,8 @@ def read_positions(path: Path, game: Game) -> tuple[list[str], np.ndarray]:
         raise UserError(f"The positions file {path} is not UTF-8 text. Save it as UTF-8.") from None
     numbered = {}
     for number, line in enumerate(lines, 1):
-        if line.strip(' \t,;|"\xa0') and not line.lstrip().startswith("#"):
-            field = re.split(r"[\s,;|]", line.strip(), maxsplit=1)[0].strip("\"'")
+        if line.strip(' \t,;|"\xa0') and not _COMMENT.match(line):
+            field = _first_field(line)
             if not re.fullmatch(f"{START}|[1-{game.actions}]{{1,{game.max_moves}}}", field):
                 raise UserError(
                     f"{path}, line {number}: {field[:60]!r} is not a position. Write up to {game.max_moves} moves as "

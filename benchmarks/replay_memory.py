@@ -25,7 +25,7 @@ def look(status):
 
 
 if __name__ == "__main__":
-    settings = {"actors": 2, "envs": 32, "replay_ratio": 0.02, "epsilon_high": 1, "device": "cpu"}
+    settings = {"actors": 2, "envs": 32, "replay_ratio": 0.02, "threads": 1, "epsilon_high": 1, "device": "cpu"}
     settings |= {"env": "ALE/Pong-v5", "algorithm": "dqn", "replay_capacity": 10**6, "stop.env_steps": 10**6}
     with tempfile.TemporaryDirectory() as out:
         run = train(out=out, progress=look, **settings | config.parse_overrides(sys.argv[1:]))
