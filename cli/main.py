@@ -69,7 +69,7 @@ def _watch(start: Callable[[Any], Any]) -> None:
     except Interrupted as stopped:
         _tell(f"Stopped, with a checkpoint. To go on: {command('resume', stopped.run.path)}")
         raise typer.Exit(128 + stopped.signal_number) from None
-    print(describe_summary(run.path, run.summary))
+    print(describe_summary(run.path, run.summary, display.resumed_at))
 
 
 @app.command("eval")
@@ -87,7 +87,13 @@ def evaluate(
     from ..actors import evaluation, load_policy
 
     with redirect_stdout(sys.stderr):  # an environment may print
-        result = evaluation.evaluate(load_policy(run, device), episodes, simulations, seed)
+        policy = load_policy(run, device)
+        if not as_json:
+            print(
+                f"Playing {episodes} {'games against each opponent' if policy.spaces.game else 'episodes'}...",
+                flush=True,
+            )
+        result = evaluation.evaluate(policy, episodes, simulations, seed)
     if as_json:
         print(json.dumps(result))
     elif "opponents" in result:
@@ -119,7 +125,7 @@ def analyze(
             print(json.dumps(found))
         else:
             policy = " ".join(f"{share:.2f}" for share in found["policy"])
-            print(f"{found['position']}  move {found['move']}  value {found['value']:+.2f}  policy {policy}")
+            print(f"move {found['move']}  value {found['value']:+.2f}  policy {policy}  after {found['position']}")
 
 
 @app.command("list")

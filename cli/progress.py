@@ -48,11 +48,16 @@ def command(name: str, run: Path) -> str:
     return shlex.join([sys.argv[0] if off_the_path else "offbook", name, str(run)])
 
 
-def describe_summary(run: Path, summary: dict[str, Any]) -> str:
-    name, _, score = _score(summary)
+def describe_summary(run: Path, summary: dict[str, Any], resumed_at: int | None) -> str:
+    name, value, score = _score(summary)
+    remark = "" if value is None else f", {name} {score}"
+    if summary["env_steps"] == resumed_at:
+        remark += ". The run was at that limit already, so nothing was done"
+    elif not summary["updates"]:
+        remark += ". That was too soon for an update, so the network is untrained"
     return (
         f"Reached {summary['stopped_by']} after {_clock(summary['seconds'])}: {summary['env_steps']:,} steps, "
-        f"{summary['updates']:,} updates, {name} {score}.\n"
+        f"{summary['updates']:,} updates{remark}.\n"
         f"To measure it: {command('eval', run)}\n"
         f"To train on:   {command('resume', run)} stop.seconds={2 * max(30, round(summary['seconds']))}"
     )
@@ -65,6 +70,7 @@ class Display:
         self._rows: deque[dict[str, Any]] = deque(maxlen=_RATE_ROWS)
         self._scores: list[float] = []
         self._printed_at = float("-inf")
+        self.resumed_at: int | None = None
 
     def __enter__(self) -> "Display":
         return self
@@ -76,12 +82,16 @@ class Display:
     def show(self, status: Status) -> None:
         settings, metrics = status.settings, status.metrics
         if not metrics:
-            workers = f"{settings.actors} Ray actor{'s' * (settings.actors != 1)}" if settings.actors else "inline"
+            workers = (
+                f"{settings.actors} Ray actor{'s' * (settings.actors != 1)}" if settings.actors else "inline (no Ray)"
+            )
             replay = "Redis" if settings.redis else "memory"
             self._console.print(
                 f"{settings.algorithm} on {settings.env}: {workers}, learner on {status.device}, replay in {replay}"
             )
-            self._console.print(f"Run: {status.run}")
+            self.resumed_at = status.resumed_at
+            origin = "the beginning" if self.resumed_at is None else f"its checkpoint at {self.resumed_at:,} steps"
+            self._console.print(f"Run: {status.run}, from {origin}")
             return
         if not self._rows:
             if status.dashboard:

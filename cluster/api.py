@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +107,10 @@ def _catching_signals() -> Iterator[list[int]]:
         nonlocal first_at
         if caught and time.monotonic() - first_at > 1:  # a wrapper such as `make` or `uv run` passes on the same one
             raise KeyboardInterrupt
-        first_at = first_at or time.monotonic()
+        if not caught:
+            first_at = time.monotonic()
+            with suppress(OSError):  # written directly, since a signal may arrive in the middle of a print
+                os.write(2, b" Stopping, with a checkpoint. Ctrl-C again stops without one.\n")
         caught.append(number)
 
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ class Status:
     run: Path
     settings: RunSettings
     device: str
+    resumed_at: int | None  # the steps in the checkpoint that it began from
     dashboard: str | None
     token: str | None
     metrics: dict[str, Any]
@@ -37,7 +39,7 @@ class Status:
 
 def drive(job: Job, path: Path, progress: Callable[[Status], None], interrupted: Callable[[], bool]) -> bool:
     """Trains in `path`, from its newest checkpoint if it has one. Returns whether a limit was reached."""
-    settings, device = job.settings, str(job.device)
+    settings = job.settings
     with ExitStack() as stack:
         store: Store | None = None
         if settings.redis is not None:
@@ -53,13 +55,15 @@ def drive(job: Job, path: Path, progress: Callable[[Status], None], interrupted:
             for _entries in _saved_replay(path, last):
                 pass
         write_atomically(path / runs.CONFIG, to_yaml(settings))
-        progress(Status(path, settings, device, None, None, {}))
+        resumed_at = None if last is None else last.manifest["metrics"]["env_steps"]
+        status = partial(Status, path, settings, str(job.device), resumed_at)
+        progress(status(None, None, {}))
 
         incarnation = 0 if last is None else last.manifest["incarnation"] + 1
         roster = assign(job.plan, settings.actors or 1, incarnation, job.task.spaces.game)
         placement = place(settings, job.plan, job.task.spaces, job.device, usable_cores())
         if settings.actors:
-            launched = stack.enter_context(private_ray(settings.dashboard))
+            launched = stack.enter_context(private_ray(settings.dashboard, interrupted))
             from .ray_crew import ray_crew
 
             crew = stack.enter_context(ray_crew(launched, job, roster, placement, store, state))
@@ -76,13 +80,13 @@ def drive(job: Job, path: Path, progress: Callable[[Status], None], interrupted:
                 recorder.follow(report)
                 if recorder.row is not shown:
                     shown = recorder.row
-                    progress(Status(path, settings, device, crew.dashboard, crew.token, recorder.row))
+                    progress(status(crew.dashboard, crew.token, recorder.row))
         except ActorError:
             with suppress(Exception):  # the first fault is the one to report
                 recorder.checkpoint()
             raise
         finished = recorder.finish()
-        progress(Status(path, settings, device, crew.dashboard, crew.token, recorder.row))
+        progress(status(crew.dashboard, crew.token, recorder.row))
         return finished
 
 

@@ -8,7 +8,7 @@ import site
 import tempfile
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -77,7 +77,7 @@ def _leaving_nothing_of(daemons: set[psutil.Process]) -> Iterator[None]:
 
 
 @contextmanager
-def private_ray(dashboard: bool) -> Iterator[Launched]:
+def private_ray(dashboard: bool, interrupted: Callable[[], bool] = lambda: False) -> Iterator[Launched]:
     """If the program has connected to Ray itself, that one is used and left running."""
     with (
         tempfile.TemporaryDirectory(prefix="offbook-ray-") as scratch,
@@ -96,6 +96,9 @@ def private_ray(dashboard: bool) -> Iterator[Launched]:
         open_to_network, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
         on_terminate = signal.getsignal(signal.SIGTERM)
         others, daemons = set(psutil.Process().children()), set()
+        # A Ctrl-C while the dashboard starts ends it too, which Ray would report at length.
+        log, unless_interrupted = logging.getLogger("ray._private.services"), lambda record: not interrupted()
+        log.addFilter(unless_interrupted)
         try:
             with _environment(at_start), warnings.catch_warnings(action="ignore"):
                 context = ray.init(
@@ -111,6 +114,7 @@ def private_ray(dashboard: bool) -> Iterator[Launched]:
             address = f"http://{context.dashboard_url}" if context.dashboard_url else None
             yield Launched(address, os.environ.get("RAY_AUTH_TOKEN_PATH"))
         finally:
+            log.removeFilter(unless_interrupted)
             with _leaving_nothing_of(daemons):
                 ray.shutdown()
             ray_constants.ENABLE_RAY_CLUSTER = open_to_network

@@ -76,10 +76,11 @@ class Checkpoint:
 
 
 def damaged(checkpoint: Path, cause: str) -> UserError:
-    return UserError(
-        f"The checkpoint {checkpoint} is damaged: {cause}. "
-        "Restore it, or move its folder out of the run to fall back on the checkpoint before it."
+    earlier = any(path.name < checkpoint.name for path in checkpoint_paths(checkpoint.parent.parent))
+    advice = (
+        "move its folder out of the run to fall back on the one before" if earlier else "train anew: it is the first"
     )
+    return UserError(f"The checkpoint {checkpoint} is damaged: {cause}. Restore it, or {advice}.")
 
 
 def checkpoint_paths(run: Path) -> list[Path]:

@@ -30,6 +30,7 @@ def test_train_resume_and_eval_from_a_folder_with_the_users_own_learner(tmp_path
     assert trained.returncode == 0 and f"offbook eval runs/{run.name}" in trained.stdout
     assert all(word in trained.stdout for word in ("return", "steps/s", "left")) and "\x1b" not in trained.stdout
     assert "4,096 steps" in command("resume", run, "stop.env_steps=4000").stdout
+    assert "nothing was done" in command("resume", run).stdout
     result = json.loads(command("eval", run, "--episodes", 3, "--json").stdout)
     assert set(result) == {"mean", "ci95", "episodes"} and result["episodes"] == 3 and -500 <= result["mean"] < 0
 
