@@ -130,11 +130,10 @@ class RayCrew:
 
     def dismiss(self) -> None:
         """Gives the actors a while to close their environments."""
-        with suppress(RayError):
-            for call in self._playing:
-                ray.cancel(call)  # only drops the calls that have not begun
-            if closed := [actor.call.remote("close") for actor in self._actors]:
-                ray.wait(closed, num_returns=len(closed), timeout=_CLOSE_SECONDS)
+        calls = [*self._playing, *(actor.call.remote("close") for actor in self._actors)]
+        for call in ray.wait(calls, num_returns=len(calls), timeout=_CLOSE_SECONDS)[0] if calls else ():
+            with suppress(RayError):  # the run is over, and Ray would log an error that nobody fetched
+                ray.get(call)
         for handle in reversed(self._handles):
             ray.kill(handle)
 
