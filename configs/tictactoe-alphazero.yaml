@@ -2,6 +2,7 @@
 env: tictactoe
 algorithm: alphazero
 actors: 0
+threads: 1  # the network is too small to share out
 stop:
   env_steps: 60_000
 network:
