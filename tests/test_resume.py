@@ -104,7 +104,7 @@ def test_resuming_with_an_empty_store_brings_back_the_replay_from_disk(run, name
     assert drawn[0] == drawn[1] != drawn[2]
 
 
-def test_schedules_go_on_across_five_stops_and_a_larger_budget_plans_them_anew():
+def test_schedules_go_on_across_five_stops():
     settings = CASES["dqn"] | {"exploration": 0.9, "stop": {"env_steps": 768}}
     straight, stopped = Rig(**settings), Rig(**settings)
     for incarnation in range(1, 6):
@@ -118,9 +118,13 @@ def test_schedules_go_on_across_five_stops_and_a_larger_budget_plans_them_anew()
             stopped.learner.add(position, before.log[position - 1])
         stopped.learner.load(state)
         stopped.log = before.log
-    assert straight.learner.metrics()["learning_rate"] == pytest.approx(
-        straight.job.settings.learning_rate / 6, rel=0.05
-    )
+    # Learning starts at step 50 and an update is due every 8, so the last of 640 steps' updates stands at step 626.
+    assert straight.learner.metrics()["learning_rate"] == pytest.approx(1e-3 * (1 - 626 / 768))
+
+
+def test_a_larger_budget_plans_the_schedules_anew(run):
+    trained = run(steps=64, **CASES["ppo"])
+    assert resume(trained, stop={"env_steps": 256}).summary["learning_rate"] == pytest.approx(1e-3 / 4)
 
 
 def test_resume_goes_on_from_where_the_run_stood_and_applies_overrides(run, device):
