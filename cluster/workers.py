@@ -46,9 +46,6 @@ class ActorWorker:
         with self._blamed():
             self.actor = Actor(job.settings, job.task, job.plan, share, placement.actor_device, placement.env_threads)
 
-    def __repr__(self) -> str:
-        return self._name
-
     @contextmanager
     def _blamed(self) -> Iterator[None]:
         try:
@@ -89,9 +86,6 @@ class LearnerWorker:
         self._cursor = self._orders = self._posted_version = 0
         self._posted_allowances: list[int] = []
         self._began = 0.0
-
-    def __repr__(self) -> str:
-        return "learner"
 
     def refill(self, entries: list[Entry]) -> None:
         for position, data in entries:
