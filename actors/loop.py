@@ -22,6 +22,8 @@ _LONGEST_STEP = 0.25  # seconds, after which a rollout is left to be continued
 class Collector(Protocol):
     def collect(self, network: Inference, description: dict[str, Any]) -> Iterator[Collected | None]: ...
 
+    def reseat(self, share: Assignment) -> None: ...
+
     def close(self) -> None: ...
 
 
@@ -48,6 +50,12 @@ class Actor:
             from .selfplay import SelfPlay  # imports Numba, which takes a while
 
             self._collector = SelfPlay(task.game, share, rng)
+
+    def reseat(self, share: Assignment) -> None:
+        """Goes on with the same episodes or games, for a learner or a store that knows nothing of what it has sent."""
+        self.share, self._collecting = share, None
+        self.version = self.allowance = self._sent = self._sequence = 0
+        self._collector.reseat(share)
 
     @property
     def may_play(self) -> bool:

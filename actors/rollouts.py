@@ -31,6 +31,9 @@ class Rollouts:
         self._view: View | None = None
         self._started = False
 
+    def reseat(self, share: Assignment) -> None:
+        self._share, self._started = share, False
+
     def close(self) -> None:
         self._batch.close()
 
@@ -45,10 +48,9 @@ class Rollouts:
             began = time.perf_counter()
             steps.append(self._batch.step(space.to_env(actions[-1])))
             in_env += time.perf_counter() - began
-            view = steps[-1].view
+            self._view = view = steps[-1].view
             outputs.append(network(view.observation))
             yield None
-        self._view = view
 
         reward = np.array([step.reward for step in steps], np.float32)
         terminated = np.array([step.terminated for step in steps])

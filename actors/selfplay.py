@@ -38,11 +38,14 @@ class SelfPlaySettings(Frozen):
 class SelfPlay:
     def __init__(self, game: Game, share: Assignment, rng: np.random.Generator) -> None:
         self._game, self._rng, self._count = game, rng, len(share.copies)
-        self._rates_strength = share.actor == 0
+        self.reseat(share)
         self._states = game.start(self._count)
         self._lengths = np.zeros(self._count, np.int64)
         self._record: Columns = {}  # [games, max_moves, ...]
         self._moves = self._rate_at = 0
+
+    def reseat(self, share: Assignment) -> None:
+        self._rates_strength = share.copies.start == 0
 
     def close(self) -> None:
         """Games hold nothing that needs releasing."""
@@ -78,8 +81,8 @@ class SelfPlay:
         notes = {"lengths": self._lengths[ended].tolist(), "simulations": int(found.visits.sum())}
         self._lengths[ended] = 0
 
-        if self._rates_strength and self._moves == self._rate_at:
-            self._rate_at += int(np.clip(self._moves // 2, *STRENGTH_GAPS))
+        if self._rates_strength and self._moves >= self._rate_at:
+            self._rate_at = self._moves + int(np.clip(self._moves // 2, *STRENGTH_GAPS))
             agent = search_player(model, searching)
             scores = play_match(game, agent, rollout_player(game, STRENGTH_ROLLOUTS, rng), STRENGTH_GAMES, rng)
             notes["strength"] = float(scores.mean())

@@ -18,7 +18,9 @@ def measure(*words):
         subprocess.run([*OFFBOOK, "train", *map(str, words), "--out", run], check=True, stdout=subprocess.DEVNULL)
         rows = [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
     last = rows[-1]
-    first = next(row for row in rows if row["updates"] and row["seconds"] >= last["seconds"] / 3)
+    first = next(
+        row for row in rows if (row["updates"] or not last["updates"]) and row["seconds"] >= last["seconds"] / 3
+    )
     counts = [count for count in ("env_steps", "updates", "simulations") if count in last]
     return {count: (last[count] - first[count]) / (last["seconds"] - first["seconds"]) for count in counts}
 

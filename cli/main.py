@@ -6,7 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from importlib.util import resolve_name
 from pathlib import Path
 from typing import Annotated, Any
@@ -110,13 +110,33 @@ def _watch(start: Callable[[Any], Any]) -> None:
         with Display() as display:
             run = start(display.show)
     except Interrupted as stopped:
-        _tell(f"Stopped, with a checkpoint. To go on: {command('resume', stopped.run.path)}")
+        saved = "with a checkpoint" if _has_checkpoint(stopped.run.path) else "before it had begun"
+        _tell(f"Stopped, {saved}. To go on: {command('resume', stopped.run.path)}")
         raise typer.Exit(128 + stopped.signal_number) from None
     except RunError as error:
-        if display.run is None or not any(display.run.glob("checkpoints/[0-9]*")):
+        if display.run is None or not _has_checkpoint(display.run):
             raise
         raise RunError(f"{error}\nTo go on from the last checkpoint: {command('resume', display.run)}") from None
     print(describe_summary(run.path, run.summary, display.resumed_at))
+
+
+@app.command()
+def scale(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A live run's folder. On a cluster, its name will do.")],
+    settings: Annotated[list[str], typer.Argument(metavar="actors=N [ray_address=ADDRESS]")],
+) -> None:
+    """Change the number of actors in a live run.
+
+    \b
+    offbook scale runs/connect4 actors=8
+    offbook scale connect4 actors=64 ray_address=http://127.0.0.1:8265
+    """
+    from ..cluster import scaling, sources
+
+    given = sources.parse_overrides(settings)
+    if "actors" not in given or given.keys() - {"actors", "ray_address"}:
+        raise UserError("scale takes actors=N and, for a run on a cluster, ray_address. To change more, resume.")
+    print(scaling.scale(run, **given))
 
 
 @app.command("eval")
@@ -279,8 +299,13 @@ def copy(
     print(f"Wrote {file}. Edit it, and train with algorithm={file}")
 
 
+def _has_checkpoint(run: Path) -> bool:
+    return any(run.glob("checkpoints/[0-9]*"))
+
+
 def _tell(message: str) -> None:
-    print(message, file=sys.stderr)
+    with suppress(OSError):  # the terminal may have closed
+        print(message, file=sys.stderr)
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """The progress display: a live panel on a terminal, and plain lines anywhere else."""
 
 from collections import deque
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,11 @@ from rich.text import Text
 
 from ..cluster.driver import Status
 from ..core.code import short
+from .limits import describe_limit
 from .messages import clock, figure, score_of
 
 _LINE_SECONDS = 5
+_ADVICE_SECONDS = 30
 _RATE_ROWS = 10  # speeds are averaged over this many rows, since work arrives in bursts
 _BARS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 40
@@ -27,24 +30,37 @@ def _curve(values: list[float]) -> str:
     return "".join(_BARS[round((value - low) / (high - low or 1) * (len(_BARS) - 1))] for value in shown)
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit."""
+        self.quiet = True
+
+
 class Display:
     def __init__(self) -> None:
-        self._console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
+        self._console = _Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
         self._live = Live(console=self._console, auto_refresh=False) if self._console.is_interactive else None
         self._rows: deque[dict[str, Any]] = deque(maxlen=_RATE_ROWS)
         self._scores: list[float] = []
         self._printed_at = float("-inf")
         self.resumed_at: int | None = None
         self.run: Path | None = None
+        self._introduced = False
+        self._advice, self._advised_at = "", float("-inf")
 
     def __enter__(self) -> "Display":
         return self
 
     def __exit__(self, *exception: object) -> None:
         if self._live is not None:
-            self._live.stop()
+            with suppress(OSError):
+                self._live.stop()
 
     def show(self, status: Status) -> None:
+        with suppress(OSError):  # a terminal or a pipe that has closed must not cost the run its work
+            self._show(status)
+
+    def _show(self, status: Status) -> None:
         settings, metrics = status.settings, status.metrics
         if not metrics:
             workers = (
@@ -57,17 +73,22 @@ class Display:
             origin = "the beginning" if self.resumed_at is None else f"its checkpoint at {self.resumed_at:,} steps"
             self._console.print(f"Run: {status.run}, from {origin}")
             return
-        if not self._rows:
-            if status.dashboard:
-                token = f" (it asks for the token in {status.token})" if status.token else ""
-                self._console.print(f"Ray dashboard: {status.dashboard}{token}")
+        if not self._introduced:
+            self._introduced = True
+            if status.ray.dashboard:
+                token = f" (it asks for the token in {status.ray.token})" if status.ray.token else ""
+                self._console.print(f"Ray dashboard: {status.ray.dashboard}{token}")
             if "strength" in metrics:
                 from ..actors.selfplay import STRENGTH_ROLLOUTS
 
                 self._console.print(
                     f"Strength: the score against tree search with {STRENGTH_ROLLOUTS} random playouts a move"
                 )
+        if self._rows and metrics["seconds"] < self._rows[-1]["seconds"]:  # it has gone back to a checkpoint
+            self._rows.clear()
+            self._printed_at = float("-inf")
         self._rows.append(metrics)
+        limit = describe_limit(status)
         name, value, score = score_of(metrics)
         if value is not None:
             self._scores.append(value)
@@ -85,6 +106,9 @@ class Display:
             if metrics["seconds"] - self._printed_at >= _LINE_SECONDS:
                 self._printed_at = metrics["seconds"]
                 self._console.print(f"{clock(metrics['seconds'])}  {name} {score}  {counts}  {speed}  {time_left}")
+                if limit and limit[1] != self._advice and abs(metrics["seconds"] - self._advised_at) >= _ADVICE_SECONDS:
+                    self._advice, self._advised_at = limit[1], metrics["seconds"]
+                    self._console.print(" ".join(limit))
             return
         timing = Table.grid(padding=(0, 1))
         bar = [] if done is None else [ProgressBar(1, done, width=_CURVE_WIDTH)]
@@ -97,6 +121,8 @@ class Display:
             "so far", Text(f"{counts}, {metrics['episodes']:,} {'games' if name == 'strength' else 'episodes'}")
         )
         panel.add_row("time", timing)
+        if limit:
+            panel.add_row("limit", Text("\n".join(limit)))
         self._live.start()
         self._live.update(panel, refresh=True)
 

@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import signal
+import stat
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -18,7 +19,7 @@ from ..core.errors import RunError, UserError
 from ..core.snapshots import Snapshot
 from . import config, references, runs, sources
 from .callbacks import Callbacks
-from .driver import Status, drive
+from .driver import Driver, Status
 from .runs import Run
 from .sources import Flat
 
@@ -27,7 +28,7 @@ Progress = Callable[[Status], None]
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM ended a run, which has a checkpoint to resume from."""
+    """Ctrl-C, SIGTERM or a closed terminal ended a run, which has a checkpoint to resume from."""
 
     def __init__(self, run: Run, signal_number: int) -> None:
         super().__init__(f"Interrupted. The run in {run.path} is saved, and can be resumed.")
@@ -130,9 +131,8 @@ def run_job(
     try:
         with job.code.active(), catching_signals() as caught:
             callbacks = Callbacks(job.settings, objects)
-            finished = drive(
-                job, path, callbacks, progress or (lambda status: None), lambda: bool(caught) or interrupted()
-            )
+            stop = lambda: bool(caught) or interrupted()  # noqa: E731
+            finished = Driver(job, path, callbacks, progress or (lambda status: None), stop).drive()
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
             raise
@@ -144,22 +144,28 @@ def run_job(
 
 @contextmanager
 def catching_signals() -> Iterator[list[int]]:
-    """The first Ctrl-C or SIGTERM is only noted, so that the run can stop at a sound point. A later one is raised."""
+    """Ctrl-C, SIGTERM and SIGHUP are only noted, so that the run stops at a sound point. A later Ctrl-C is raised."""
     caught: list[int] = []
     first_at = 0.0
 
     def note(number: int, frame: object) -> None:
         nonlocal first_at
-        if caught and time.monotonic() - first_at > 1:  # a wrapper such as `make` or `uv run` passes on the same one
+        # A wrapper such as `make` or `uv run` passes on the same one.
+        if caught and number == signal.SIGINT and time.monotonic() - first_at > 1:
             raise KeyboardInterrupt
+        for descriptor in (1, 2) if number == signal.SIGHUP else ():
+            if stat.S_ISCHR(os.fstat(descriptor).st_mode):  # the terminal has gone, and writing to it would raise
+                os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
         if not caught:
-            first_at = time.monotonic()
+            first_at, again = time.monotonic(), b" Ctrl-C again stops without one." * (number == signal.SIGINT)
             with suppress(OSError):  # written directly, since a signal may arrive in the middle of a print
-                os.write(2, b" Stopping, with a checkpoint. Ctrl-C again stops without one.\n")
+                os.write(2, b" Stopping, with a checkpoint." + again + b"\n")
         caught.append(number)
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, note) for number in numbers}
+    nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    numbers = (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not nohup))
+    in_main = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, note) for number in numbers if in_main}
     try:
         yield caught
     finally:

@@ -4,7 +4,7 @@ import io
 import reprlib
 from collections.abc import Iterable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import torch
@@ -22,8 +22,10 @@ from ..core.snapshots import Snapshot
 from ..envs.tasks import Task, find_task
 from ..envs.trial import blamed
 from ..learner.algorithms import ALGORITHMS, find_algorithm
+from ..learner.replay import check_memory
 from . import references, warm_start
-from .placement import default_actors
+from .launcher import cluster_address
+from .placement import actors_on_cluster, default_actors
 from .sources import MAX_FILE_BYTES, Flat, flatten, nest, parse_yaml
 from .stores import without_password
 
@@ -34,19 +36,21 @@ MAX_PARAMETERS = 2**30
 
 @dataclass(frozen=True)
 class Job:
-    settings: RunSettings  # `actors` is a number
+    settings: RunSettings  # until `settle`, a cluster's `actors` may be None
     task: Task
     plan: Plan
     device: torch.device
     code: Code
     architecture: Architecture
     shapes: dict[str, tuple[int, ...]]  # of the network's weights
+    cluster: str | None  # the address of a Ray that is not the run's own
+    redis: str | None = field(repr=False)  # with any password, which `settings` lacks
 
 
 def setting_names(model: type[BaseModel]) -> Iterable[str]:
-    for name, field in model.model_fields.items():
-        if isinstance(field.default, BaseModel):
-            yield from (f"{name}.{inner}" for inner in setting_names(type(field.default)))
+    for name, declared in model.model_fields.items():
+        if isinstance(declared.default, BaseModel):
+            yield from (f"{name}.{inner}" for inner in setting_names(type(declared.default)))
         else:
             yield name
 
@@ -139,14 +143,56 @@ def _resolve(flat: Flat, inherited: Flat, gathered: Code) -> Job:
     if (parameters := sum(tensor.numel() for tensor in weights.values())) > MAX_PARAMETERS:
         raise UserError(f"The network would have {parameters:,} parameters. The limit is {MAX_PARAMETERS:,}.")
     _check_storable(settings)
-    device = choose_device(settings.device)
-    if settings.actors is None:
-        settings = settings.model_copy(update={"actors": default_actors(plan, task, device, usable_cores())})
-    elif not task.spaces.game and settings.actors > plan.copies:
-        raise UserError(f"actors={settings.actors} would share envs={plan.copies} copies. Each needs at least one.")
-    return Job(
-        settings, task, plan, device, gathered, architecture, {key: tuple(weights[key].shape) for key in weights}
-    )
+    cluster = None if settings.actors == 0 else cluster_address(settings.ray_address)
+    if settings.actors:
+        check_actors(settings.actors, plan, task)
+    actors: int | None
+    if cluster is None:
+        _check_local(settings)
+        check_memory(plan.replay_bytes)
+        device = choose_device(settings.device)
+        actors = default_actors(plan, task, device, usable_cores()) if settings.actors is None else settings.actors
+    else:
+        _check_cluster(settings)
+        device, actors = torch.device("cpu"), settings.actors  # the driver's machine says nothing of the cluster's
+    shown = settings.model_copy(update={"actors": actors, "redis": settings.redis and without_password(settings.redis)})
+    shapes = {key: tuple(weight.shape) for key, weight in weights.items()}
+    return Job(shown, task, plan, device, gathered, architecture, shapes, cluster, settings.redis)
+
+
+def check_actors(actors: int, plan: Plan, task: Task) -> None:
+    if not task.spaces.game and actors > plan.copies:
+        raise UserError(f"actors={actors} would share envs={plan.copies} copies. Each needs at least one.")
+
+
+def _check_local(settings: RunSettings) -> None:
+    if settings.ray_address:
+        raise UserError("actors=0 runs without Ray, so ray_address would do nothing. Give actors=N, or actors=null.")
+
+
+def _check_cluster(settings: RunSettings) -> None:
+    if settings.device not in ("auto", "cpu", "cuda"):
+        raise UserError(
+            f"On a cluster Ray chooses the GPU, so device={settings.device} does not apply. Use auto, cpu or cuda."
+        )
+    if settings.redis == "local" or str(settings.redis).startswith("unix:"):
+        raise UserError("Other nodes cannot reach a Redis through a socket file. Use redis=null or a redis:// URL.")
+    for name, resources in (("actor", settings.actor_resources), ("learner", settings.learner_resources)):
+        for key, amount in resources.items():
+            if key in ("cpu", "gpu") or (amount > 1 and amount % 1):
+                raise UserError(
+                    f"{name}_resources.{key}={amount:g} is not valid. Write CPU and GPU in capitals, and "
+                    "no fractions above 1."
+                )
+
+
+def settle(job: Job, total: dict[str, float]) -> Job:
+    """A cluster's job, with the device and the number of actors that suit its `total` resources."""
+    settings = job.settings
+    has_gpu = settings.learner_resources.get("GPU", total.get("GPU", 0)) > 0
+    device = torch.device(settings.device if settings.device != "auto" else "cuda" if has_gpu else "cpu")
+    actors = settings.actors or actors_on_cluster(settings, job.plan, job.task, device, total)
+    return replace(job, device=device, settings=settings.model_copy(update={"actors": actors}))
 
 
 def _check_storable(settings: RunSettings) -> None:
@@ -189,5 +235,5 @@ def to_yaml(tree: dict[str, Any]) -> bytes:
 
 
 def stored_form(settings: RunSettings) -> dict[str, Any]:
-    tree = settings.model_dump(mode="json") | {"redis": settings.redis and without_password(settings.redis)}
+    tree = settings.model_dump(mode="json")
     return {key: tree[key] for key in ("env", "algorithm", *tree)}

@@ -1,34 +1,45 @@
 """What the driver needs of a run's workers, and the form of them that lives in its own process."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Protocol
 
 from ..actors.evaluation import Result
-from ..core.devices import restoring_generators, threads
-from ..core.plans import Assignment
+from ..core.devices import restoring_generators, threads, usable_cores
+from ..core.errors import StoreLost, UserError
+from ..core.plans import assign
 from .config import Job
-from .placement import Placement
-from .stores import Entry, MemoryStore, Store
+from .faults import Fault, Ledger, Wait, watchdog
+from .launcher import Launched
+from .placement import place
+from .stores import Entry, InProcess, Service, Store
 from .workers import ActorWorker, EvaluationWorker, LearnerWorker, Origin, Report, Saved
 
 SLICE = 0.25  # seconds between the driver's looks at the run
 
 
 class Crew(Protocol):
-    store: Store
-    dashboard: str | None  # its address
-    token: str | None  # the file that holds what the dashboard asks for
+    """`advance` and `save` may raise `LearnerLost`, after which it must be restored again."""
 
-    def refill(self, entries: list[Entry]) -> None: ...
+    launched: Launched
 
-    def start(self) -> None: ...
+    @property
+    def incarnation(self) -> int:
+        """The newest that an actor has had."""
 
-    def advance(self, seconds: float, steps: float) -> Report:
-        """Lets the run go on for about this long, but not past this number of steps."""
+    @property
+    def actors(self) -> int:
+        """Those that are playing."""
+
+    def restore(self, origin: Origin, replay: Iterable[list[Entry]]) -> None: ...
+
+    def advance(self, seconds: float, steps: float) -> Report | None:
+        """Lets the run go on for about this long, but not past this number of steps. None if there is no news."""
 
     def save(self) -> Saved: ...
+
+    def scale(self, actors: int) -> None: ...
 
     def evaluate(self, policy: bytes) -> None:
         """Begins an evaluation."""
@@ -37,52 +48,104 @@ class Crew(Protocol):
         """Its result, once it has one. Ask again and again, to keep it going. `wait` spends a moment on it."""
 
 
+class Supply:
+    """Asks a service for a store until it gives one."""
+
+    def __init__(self, service: Service, ledger: Ledger) -> None:
+        self._service, self._ledger = service, ledger
+        self._since = self._tried_at = float("-inf")
+        self.why = "the replay service"
+
+    def lose(self, cause: str) -> None:
+        fault = Fault("the replay service", "failed", cause, time.monotonic() - self._since)
+        self._ledger.enter("store", fault, "The run goes on once it answers")
+
+    def renew(self, position: int) -> Store | None:
+        if time.monotonic() - self._tried_at < 1:
+            return None
+        try:
+            store = self._service.renew(position)
+        except StoreLost as error:
+            self.why, self._tried_at = f"the replay service ({str(error).rstrip('.')})", time.monotonic()
+            return None
+        self._since = time.monotonic()
+        return store
+
+
 class InlineCrew:
     """One actor and the learner, in strict turns, so that a step budget and a seed fix every bit."""
 
-    dashboard: str | None = None
-    token: str | None = None
+    launched, actors = Launched(), 0
 
-    def __init__(
-        self, actor: ActorWorker, learner: LearnerWorker, evaluator: EvaluationWorker | None, store: Store
-    ) -> None:
-        self._actor, self._learner, self._evaluator, self.store = actor, learner, evaluator, store
+    def __init__(self, job: Job, service: Service, ledger: Ledger, incarnation: int, stack: ExitStack) -> None:
+        self._job, self._supply, self._wait = job, Supply(service, ledger), Wait(job.settings.faults)
+        self.incarnation = incarnation - 1
+        self._placement = place(job.settings, job.plan, job.task.spaces, job.device, usable_cores())
+        stack.enter_context(threads(self._placement.learner_threads))
+        stack.enter_context(restoring_generators())
+        self._feed = stack.enter_context(watchdog(job.settings.faults.hang_seconds))
+        self._actor = stack.enter_context(closing(ActorWorker(job)))
+        self._evaluator = (
+            stack.enter_context(closing(EvaluationWorker(job))) if job.settings.evaluation.wanted else None
+        )
         self._policy: bytes | None = None
-        self._evaluating = False
+        self._evaluating = self._joined = False
 
-    def refill(self, entries: list[Entry]) -> None:
-        self._learner.refill(entries)
-
-    def start(self) -> None:
+    def restore(self, origin: Origin, replay: Iterable[list[Entry]]) -> None:
+        self._learner = LearnerWorker(self._job, origin)
+        for entries in replay:
+            self._learner.refill(entries)
+            self._feed()
         self._learner.start()
 
-    def advance(self, seconds: float, steps: float) -> Report:
+    def advance(self, seconds: float, steps: float) -> Report | None:
+        self._feed()
+        learner, paused = self._learner, not self._joined
+        if paused and not self._join():
+            time.sleep(seconds)
+            return None
         end = time.monotonic() + (0 if self._evaluating else seconds)
-        while self._learner.may_go_on(end, steps):
-            if not self._learner.step():
-                self._learner.publish()
-                self._actor.step()
-        return self._learner.report()
+        with learner.working(paused):
+            while learner.may_go_on(end, steps):
+                if not learner.step():
+                    learner.publish()
+                    self._actor.step()
+        if (report := learner.report()).store_lost:
+            self._joined = False
+            self._supply.lose(report.store_lost)
+        return report
+
+    def _join(self) -> bool:
+        store = self._supply.renew(self._learner.learner.position)
+        self._wait.check(None if store else lambda: self._supply.why)
+        if store is not None:
+            self.incarnation += 1
+            roster = assign(self._job.plan, [0], self.incarnation, self._job.task.spaces.game)
+            self._actor.seat(roster[0], self._placement, store)
+            self._learner.join(store, roster, self._placement.learner_threads)
+            self._joined = True
+        return self._joined
 
     def save(self) -> Saved:
         return self._learner.save()
+
+    def scale(self, actors: int) -> None:
+        raise UserError(
+            "The run is inline (actors=0), so it has no actors to scale. Stop it, and resume with actors=N."
+        )
 
     def evaluate(self, policy: bytes) -> None:
         self._policy, self._evaluating = policy, True
 
     def evaluation(self, wait: bool) -> Result | None:
         assert self._evaluator is not None
+        self._feed()
         result, self._policy = self._evaluator.work(SLICE, self._policy), None
         self._evaluating = result is None
         return result
 
 
 @contextmanager
-def inline_crew(
-    job: Job, roster: list[Assignment], placement: Placement, store: Store | None, origin: Origin
-) -> Iterator[Crew]:
-    store = store or MemoryStore()
-    with threads(placement.learner_threads), restoring_generators(), ExitStack() as stack:
-        actor = stack.enter_context(closing(ActorWorker(job, roster[0], placement, store)))
-        evaluator = stack.enter_context(closing(EvaluationWorker(job))) if job.settings.evaluation.wanted else None
-        yield InlineCrew(actor, LearnerWorker(job, roster, store, origin), evaluator, store)
+def inline_crew(job: Job, service: Service | None, ledger: Ledger, incarnation: int) -> Iterator[Crew]:
+    with ExitStack() as stack:
+        yield InlineCrew(job, service or InProcess(), ledger, incarnation, stack)

@@ -1,9 +1,9 @@
 """The driver: it starts the workers, and is the only one that writes the run's folder."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +11,22 @@ import cloudpickle
 
 from ..core import kept_code
 from ..core.checkpoints import LEARNER, POLICY, Checkpoint, checkpoint_paths, damaged, write_atomically
-from ..core.devices import usable_cores
-from ..core.errors import ActorError, CallbackError, UserError, notice
-from ..core.plans import assign
+from ..core.errors import RunError, UserError, notice
 from ..core.settings import RunSettings
 from ..core.snapshots import Snapshot
-from . import runs, segments, warm_start
+from . import config, runs, segments, warm_start
 from .callbacks import Callbacks
-from .config import Job, check_resumable, stored_form, to_yaml
-from .crew import SLICE, inline_crew
-from .launcher import private_ray
-from .placement import place
+from .config import Job
+from .crew import SLICE, Crew, inline_crew
+from .faults import Abandoned, LearnerLost, Ledger
+from .launcher import Launched, joined_ray, private_ray
 from .recorder import Recorder
-from .stores import Entry, Store
+from .scaling import Listener
+from .stores import Entry, Service
 from .workers import Origin
 
 _REFILL_BYTES = 16 << 20
+_STATUS_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -37,69 +37,144 @@ class Status:
     settings: RunSettings
     device: str
     resumed_at: int | None  # the steps in the checkpoint that it began from
-    dashboard: str | None
-    token: str | None
+    ray: Launched
     metrics: dict[str, Any]
 
 
-def drive(
-    job: Job, path: Path, callbacks: Callbacks, progress: Callable[[Status], None], interrupted: Callable[[], bool]
-) -> bool:
-    """Trains in `path`, from its newest checkpoint if it has one. Returns whether the run came to its end."""
-    settings, origin = job.settings, Origin()
-    if settings.actors:
-        _check_sendable(job)
-    if settings.start_from is not None and not checkpoint_paths(path):
-        origin = Origin(weights=warm_start.weights(settings.start_from, job.architecture, job.shapes))
-    with ExitStack() as stack:
-        store: Store | None = None
-        if settings.redis is not None:
-            from .redis_store import open_redis
+class Driver:
+    def __init__(
+        self,
+        job: Job,
+        path: Path,
+        callbacks: Callbacks,
+        progress: Callable[[Status], None],
+        interrupted: Callable[[], bool],
+    ) -> None:
+        self._job, self._path, self._callbacks = job, path, callbacks
+        self._progress, self._interrupted = progress, interrupted
+        self._summary: dict[str, Any] | None = None
+        self._show_gauges: Callable[[dict[str, Any]], None] = lambda row: None
 
-            store = stack.enter_context(open_redis(settings.redis))
-        stack.enter_context(runs.locked(path))
-        last = Checkpoint.open(paths[-1]) if (paths := checkpoint_paths(path)) else None
-        if last is not None:
-            origin = _restore(job, path, last)
-        write_atomically(path / runs.CONFIG, to_yaml(stored_form(settings)))
-        marks = {"code": kept_code.keep(path, job.code), "incarnation": last.manifest["incarnation"] + 1 if last else 0}
-        resumed_at = None if last is None else last.manifest["metrics"]["env_steps"]
-        status = partial(Status, path, settings, str(job.device), resumed_at)
-        progress(status(None, None, {}))
+    def drive(self) -> bool:
+        """Trains, from the run's newest checkpoint if it has one. Returns whether the run came to its end."""
+        job, path, fresh = self._job, self._path, Origin()
+        if job.settings.actors != 0:
+            _check_sendable(job)
+        if job.settings.start_from is not None and not checkpoint_paths(path):
+            fresh = Origin(weights=warm_start.weights(job.settings.start_from, job.architecture, job.shapes))
+        with ExitStack() as stack:
+            service: Service | None = None
+            if job.redis is not None:
+                from .redis_store import open_redis
 
-        summary = None
-        ending = stack.enter_context(ExitStack())  # callbacks hear of the end once the simulators are closed
-        roster = assign(job.plan, settings.actors or 1, marks["incarnation"], job.task.spaces.game)
-        placement = place(settings, job.plan, job.task.spaces, job.device, usable_cores())
-        if settings.actors:
-            launched = stack.enter_context(private_ray(settings.dashboard, interrupted))
-            from .ray_crew import ray_crew
+                # A job may well start before its Redis does.
+                service = stack.enter_context(open_redis(job.redis, patient=job.cluster is not None))
+            launched = Launched()
+            if job.cluster is not None:
+                launched = stack.enter_context(joined_ray(job.cluster))
+                self._job = job = config.settle(job, launched.resources)
+            self._check_owner = stack.enter_context(runs.locked(path))
+            if (last := _newest(path)) is not None:
+                _check_restorable(job, path, last)
+            runs.tidy(path)
+            self._write_config()
+            self._code = kept_code.keep(path, job.code)
+            facts: dict[str, Any] = {"metrics": {}, "incarnation": -1} if last is None else last.manifest
+            self._status = Status(path, job.settings, str(job.device), facts["metrics"].get("env_steps"), launched, {})
+            self._progress(self._status)
+            spent = (
+                job.settings.stop.progress(*(facts["metrics"].get(name, 0) for name in ("seconds", "env_steps"))) == 1
+            )
+            if (
+                spent
+                and (path / runs.SUMMARY).exists()
+                and not (job.settings.callbacks or (job.settings.evaluation.wanted and not runs.Run(path).evaluations))
+            ):
+                return True  # as when a job that has finished is run again
 
-            crew = stack.enter_context(ray_crew(launched, job, roster, placement, store, origin))
+            self._ending = stack.enter_context(ExitStack())  # callbacks hear of the end once the simulators are closed
+            self._ledger = Ledger(job.settings.faults, facts["metrics"])
+            self._crew = self._hire(stack, service, launched, facts["incarnation"] + 1)
+            self._listener = stack.enter_context(closing(Listener(path, job.cluster is not None)))
+            self._begun = False
+            while True:
+                try:
+                    return self._train(fresh)
+                except LearnerLost:
+                    if self._interrupted():
+                        return False
+                except Abandoned:
+                    return False
+
+    def _hire(self, stack: ExitStack, service: Service | None, launched: Launched, incarnation: int) -> Crew:
+        job = self._job
+        if job.settings.actors == 0:
+            return stack.enter_context(inline_crew(job, service, self._ledger, incarnation))
+        if job.cluster is None:
+            launched = stack.enter_context(private_ray(job.settings.dashboard))
+        from .gauges import Gauges
+        from .ray_crew import ray_crew
+
+        name = self._path.resolve().name
+        self._status, self._show_gauges = replace(self._status, ray=launched), Gauges(name).show
+        return stack.enter_context(ray_crew(job, service, self._ledger, incarnation, name, launched, self._interrupted))
+
+    def _write_config(self) -> None:
+        write_atomically(self._path / runs.CONFIG, config.to_yaml(config.stored_form(self._job.settings)))
+
+    def _scale(self, actors: int) -> str:
+        job = self._job
+        config.check_actors(actors, job.plan, job.task)
+        self._crew.scale(actors)
+        self._job = replace(job, settings=job.settings.model_copy(update={"actors": actors}))
+        self._status = replace(self._status, settings=self._job.settings)
+        self._write_config()
+        notice(said := f"Scaling from {job.settings.actors} to {actors} actor{'s' * (actors > 1)}.")
+        return said
+
+    def _train(self, fresh: Origin) -> bool:
+        """With one learner, from the newest checkpoint."""
+        crew, path, callbacks, last = self._crew, self._path, self._callbacks, _newest(self._path)
+        if last is None:
+            crew.restore(fresh, ())
         else:
-            crew = stack.enter_context(inline_crew(job, roster, placement, store, origin))
-        for entries in () if last is None else _saved_replay(path, last):
-            crew.refill(entries)
-        recorder = stack.enter_context(closing(Recorder(job, path, crew, callbacks, last, marks)))
-        ending.callback(lambda: callbacks.tell("on_end", summary))
-        callbacks.tell("on_start", runs.Run(path), settings)
-        crew.start()
-        report, shown = None, recorder.row
-        try:
-            while not (interrupted() or callbacks.stopped or (report and report.limit_reached)):
-                report = crew.advance(SLICE, recorder.evaluations.next_steps)
+            crew.restore(Origin(state=last.read(LEARNER)), _saved_replay(path, last))
+        recorder = Recorder(self._job, path, crew, callbacks, self._ledger, last, self._code, self._check_owner)
+        with closing(recorder):
+            if self._begun:
+                recorder.checkpoint_soon()
+            else:
+                self._begun = True
+                self._ending.callback(lambda: callbacks.tell("on_end", self._summary))
+                callbacks.tell("on_start", runs.Run(path), self._job.settings)
+            try:
+                self._follow(recorder)
+            except RunError:
+                with suppress(Exception):  # the first fault is the one to report
+                    recorder.checkpoint()
+                raise
+            self._summary = recorder.finish(self._interrupted)
+            self._show(recorder.latest)
+        return self._summary is not None
+
+    def _follow(self, recorder: Recorder) -> None:
+        report, shown_at = None, 0.0
+        while not (self._interrupted() or self._callbacks.stopped or (report and report.limit_reached)):
+            if (report := self._crew.advance(SLICE, recorder.evaluations.next_steps)) is not None:
                 recorder.follow(report)
-                if recorder.row is not shown:
-                    shown = recorder.row
-                    progress(status(crew.dashboard, crew.token, recorder.row))
-        except (ActorError, CallbackError):
-            with suppress(Exception):  # the first fault is the one to report
-                recorder.checkpoint()
-            raise
-        summary = recorder.finish(interrupted)
-        if recorder.row:
-            progress(status(crew.dashboard, crew.token, recorder.row))
-        return summary is not None
+            self._listener.serve(self._scale)
+            if time.monotonic() - shown_at >= _STATUS_SECONDS and recorder.latest:
+                shown_at = time.monotonic()
+                self._show(recorder.latest)
+
+    def _show(self, row: dict[str, Any]) -> None:
+        if row:
+            self._show_gauges(row)
+            self._progress(replace(self._status, metrics=row))
+
+
+def _newest(run: Path) -> Checkpoint | None:
+    return Checkpoint.open(paths[-1]) if (paths := checkpoint_paths(run)) else None
 
 
 def _check_sendable(job: Job) -> None:
@@ -112,15 +187,14 @@ def _check_sendable(job: Job) -> None:
             ) from None
 
 
-def _restore(job: Job, path: Path, last: Checkpoint) -> Origin:
+def _check_restorable(job: Job, path: Path, last: Checkpoint) -> None:
     """All of the checkpoint is checked before anything is started or written."""
-    state = last.read(LEARNER)
-    check_resumable(job, last.manifest["fixed"], Snapshot.decode(last.read(POLICY)))
+    last.read(LEARNER)
+    config.check_resumable(job, last.manifest["fixed"], Snapshot.decode(last.read(POLICY)))
     for _entries in _saved_replay(path, last):
         pass
     if changed := kept_code.changed_files(kept_code.of_checkpoint(last)):
         notice(f"Changed since the run's last checkpoint, and used from here on: {', '.join(changed)}")
-    return Origin(state=state)
 
 
 def _saved_replay(run: Path, checkpoint: Checkpoint) -> Iterator[list[Entry]]:

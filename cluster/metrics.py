@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,10 @@ class MetricsWriter:
         self.rows = 0
         self._lines = (run / FILE).open("a+b")
         self._lines.seek(0)
-        while self.rows < rows and self._lines.readline():
-            self.rows += 1
-        self._lines.truncate()
+        kept = 0
+        while self.rows < rows and (line := self._lines.readline()).endswith(b"\n"):
+            self.rows, kept = self.rows + 1, kept + len(line)
+        self._lines.truncate(kept)
         self._events = RecordWriter((run / f"events.out.tfevents.{time.time():.6f}").open("wb"))
         self._record(file_version="brain.Event:2")
         self._record(step=env_steps + 1, session_log=SessionLog(status=SessionLog.START))  # hides those later ones
@@ -37,5 +39,6 @@ class MetricsWriter:
         self._record(step=row["env_steps"], summary=Summary(value=values))
 
     def close(self) -> None:
-        self._lines.close()
-        self._events.close()
+        for file in (self._lines, self._events):
+            with suppress(OSError):  # the disk may be full
+                file.close()

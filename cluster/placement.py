@@ -1,7 +1,7 @@
 """How many actors a machine gets, and how its cores and its GPU are shared out."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import psutil
 import torch
@@ -25,6 +25,14 @@ class Placement:
     actor_threads: int  # for the network
     env_threads: int  # for an emulator that has threads of its own
     actor_device: torch.device
+    # On one machine nothing is reserved, so nothing can wait for ever.
+    learner_resources: dict[str, float] = field(default_factory=dict)
+    actor_resources: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def evaluator_resources(self) -> dict[str, float]:
+        """What a simulator may need, and none of what actors compete for."""
+        return {name: amount for name, amount in self.actor_resources.items() if name not in ("CPU", "GPU")}
 
 
 def _is_heavy(spaces: Spaces) -> bool:
@@ -47,11 +55,33 @@ def default_actors(plan: Plan, task: Task, device: torch.device, cores: int) -> 
     return max(1, most if spaces.game else min(most, plan.copies // COPIES_PER_ACTOR))
 
 
+def place_on_cluster(settings: RunSettings, device: torch.device) -> Placement:
+    """There a worker uses what it has reserved."""
+    learner = ({"GPU": 1.0} if device.type == "cuda" else {}) | settings.learner_resources
+    actor = {"CPU": 1.0} | settings.actor_resources
+    threads, actor_device = max(1, int(actor["CPU"])), torch.device("cuda") if actor.get("GPU") else CPU
+    return Placement(
+        settings.threads or max(1, int(learner.get("CPU", 1))), threads, threads, actor_device, learner, actor
+    )
+
+
+def actors_on_cluster(
+    settings: RunSettings, plan: Plan, task: Task, device: torch.device, total: dict[str, float]
+) -> int:
+    """As many as the cluster holds now, beside the learner, and as the task can use."""
+    placement = place_on_cluster(settings, device)
+    free = {name: amount - placement.learner_resources.get(name, 0) for name, amount in total.items()}
+    fits = min(
+        (int(free.get(name, 0) / amount) for name, amount in placement.actor_resources.items() if amount), default=1
+    )
+    return max(1, min(fits, default_actors(plan, task, CPU, max(1, fits))))
+
+
 def place(settings: RunSettings, plan: Plan, spaces: Spaces, device: torch.device, cores: int) -> Placement:
     actors, heavy = settings.actors or 0, _is_heavy(spaces)
     crowded = actors > GPU_ACTORS and not spaces.game  # each would hold a CUDA context, for a few copies
     actor_device = device if heavy and device.type == "cuda" and not crowded else CPU
-    share = max(1, cores // max(1, actors))
+    share = max(1, int(settings.actor_resources.get("CPU") or cores // max(1, actors)))
     if device.type == "cuda" or not heavy:
         return Placement(settings.threads or 1, 1, share, actor_device)
     if actors == 0 or (plan.on_policy and plan.ahead == 1):  # the two sides take turns, so each may have every core

@@ -1,194 +1,269 @@
-"""The workers and the in-memory store as Ray actors. Import this only inside `launcher.private_ray`."""
+"""A run's workers as Ray actors, under supervision. Import this only once Ray is connected."""
 
-import os
-import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
-
-import ray
-from ray.exceptions import RayError, RayTaskError
 
 from ..actors.evaluation import Result
-from ..core.code import Code
-from ..core.devices import set_threads
-from ..core.errors import ActorError, RunError, UserError
+from ..core.devices import usable_cores
+from ..core.errors import notice
 from ..core.plans import Assignment
+from . import hosts
 from .config import Job
-from .crew import SLICE, Crew
+from .crew import SLICE, Crew, Supply
+from .faults import Abandoned, Fault, LearnerLost, Ledger, Wait
 from .launcher import Launched
-from .placement import Placement
-from .stores import Entry, MemoryStore, Store
-from .workers import ActorWorker, EvaluationWorker, LearnerWorker, Origin, Report, Saved
+from .members import Member, Site
+from .placement import Placement, place, place_on_cluster
+from .ray_store import RayService
+from .stores import Entry, Service, Store
+from .troupe import ARRIVAL, Troupe
+from .workers import EvaluationWorker, LearnerWorker, Origin, Report, Saved
 
-_CLOSE_SECONDS = 60
 _EVALUATION_SLICE = 2.0
-_QUEUED_CALLS = 2  # for each actor, so that it does not idle while the driver writes a checkpoint
-
-
-class RemoteStore:
-    """A `MemoryStore` in a Ray actor. Every call waits for its result, which keeps a caller's calls in order."""
-
-    def __init__(self, handle: Any) -> None:
-        self._handle = handle
-
-    def __reduce__(self) -> tuple[type, tuple[Any]]:
-        return RemoteStore, (self._handle,)
-
-    def __getattr__(self, name: str) -> Any:
-        method = getattr(self._handle, name)
-        return lambda *arguments: _result(method.remote(*arguments), "The replay service")
-
-
-class Host:
-    """A Ray actor that holds a worker. It is built by a call, since Ray hides an error raised in `__init__`."""
-
-    def __init__(self, name: str, home: str, threads: int, code: Code) -> None:
-        self._name, self._code = name, code
-        self._for_life = ExitStack()
-        self._for_life.enter_context(code.active())  # before the job arrives, which may hold the user's classes
-        os.environ["HOME"] = home  # Ray itself was started with a scratch one
-        set_threads(threads)
-
-    def __repr__(self) -> str:
-        return self._name
-
-    def build(self, kind: type, job: Job, *arguments: Any) -> None:
-        self._code.objects = job.code.objects
-        self._worker = kind(job, *arguments)
-
-    def call(self, method: str, *arguments: Any) -> Any:
-        return getattr(self._worker, method)(*arguments)
-
-
-class Learner(Host):
-    """Ray's dashboard and the process list name an actor by its class."""
-
-
-class Actor(Host):
-    """As `Learner`."""
-
-
-class Evaluator(Host):
-    """As `Learner`."""
+_SLOW_START = 30.0
+_SPARE_CALLERS = 16
+_VERSION_GAP = 10_000  # more than a learner can have made since its last report
 
 
 class RayCrew:
-    def __init__(self, launched: Launched) -> None:
-        self.dashboard, self.token = launched
-        self.store: Store
-        self._suffix = uuid.uuid4().hex[:6]  # names must differ between runs that share a Ray
-        self._handles: list[Any] = []
-        self._actors: list[Any] = []
-        self._playing: dict[Any, int] = {}  # calls in flight, and whose they are
-        self._learning: Any = None
-        self._evaluator: Any = None
-        self._evaluating: Any = None
-
-    def _spawn(self, kind: type, name: str, *arguments: Any, **options: Any) -> Any:
-        remote: Any = ray.remote(kind)
-        self._handles.append(remote.options(name=f"{name}-{self._suffix}", num_cpus=0, **options).remote(*arguments))
-        return self._handles[-1]
-
-    def hire(
-        self, job: Job, roster: list[Assignment], placement: Placement, store: Store | None, origin: Origin
+    def __init__(
+        self, site: Site, service: Service | None, ledger: Ledger, incarnation: int, interrupted: Callable[[], bool]
     ) -> None:
-        def host(kind: type, name: str, threads: int) -> Any:
-            return self._spawn(kind, name, name, str(Path.home()), threads, replace(job.code, objects={}))
+        self._site, self._job, self._ledger, self._interrupted = site, site.job, ledger, interrupted
+        self.launched = site.launched
+        self._troupe, self._wait = Troupe(site, ledger, incarnation), Wait(site.job.settings.faults)
+        weight_bytes = 4 * sum(map(math.prod, site.job.shapes.values()))
+        self._memory = None if service else RayService(site, self._troupe.wanted + _SPARE_CALLERS, weight_bytes)
+        self._supply = Supply(service or self._memory, ledger)  # type: ignore[arg-type]
+        self._placement = self._place()
+        self._store: Store | None = None
+        self._learner: Member | None = None
+        self._started = self._paused = self._short_told = False
+        self._told: tuple[Store, list[Assignment]] | None = None
+        self._position = self._version = 0  # as the learner last reported them
+        self._report: Report | None = None
+        self._saved: Saved | None = None
+        self._evaluator: Member | None = None
+        self._policy: bytes | None = None  # that is being evaluated
+        self._begun: bytes | None = None  # that the evaluator has been given
+        self._result: Result | None = None
+        self._scaled_at = self._ready_at = time.monotonic()
 
-        # Every worker, and the driver, may be blocked in a call to the store at once.
-        self.store = store or RemoteStore(self._spawn(MemoryStore, "replay", max_concurrency=len(roster) + 4))
-        self._learner = host(Learner, "learner", placement.learner_threads)
-        self._actors = [host(Actor, f"actor-{share.actor}", placement.actor_threads) for share in roster]
-        learner = self._learner.build.remote(LearnerWorker, job, roster, self.store, origin)
-        actors = [
-            actor.build.remote(ActorWorker, job, share, placement, self.store)
-            for actor, share in zip(self._actors, roster, strict=True)
-        ]
-        if job.settings.evaluation.wanted:
-            self._evaluator = host(Evaluator, "evaluator", 1)
-            _result(self._evaluator.build.remote(EvaluationWorker, job), "The evaluation", ActorError)
-        _result(learner, "The learner")
-        for index, built in enumerate(actors):
-            _result(built, f"Actor {index}", ActorError)
+    @property
+    def incarnation(self) -> int:
+        return self._troupe.incarnation
 
-    def refill(self, entries: list[Entry]) -> None:
-        _result(self._learner.call.remote("refill", entries), "The learner")
+    @property
+    def actors(self) -> int:
+        return self._troupe.playing
 
-    def start(self) -> None:
-        _result(self._learner.call.remote("start"), "The learner")
+    def _place(self) -> Placement:
+        job = self._job
+        settings = job.settings.model_copy(update={"actors": self._troupe.wanted})
+        if self.launched.private:
+            return place(settings, job.plan, job.task.spaces, job.device, usable_cores())
+        return place_on_cluster(settings, job.device)
 
-    def advance(self, seconds: float, steps: float) -> Report:
-        if not self._playing:
-            for index in [*range(len(self._actors))] * _QUEUED_CALLS:
-                self._play(index, seconds)
-        learning, self._learning = self._learning or self._learner.call.remote("work", seconds, steps), None
-        while (done := ray.wait([learning, *self._playing])[0][0]) != learning:
-            index = self._playing.pop(done)
-            _result(done, f"Actor {index}", ActorError)
-            self._play(index, seconds)
-        report: Report = _result(learning, "The learner")
-        if not report.limit_reached:  # it goes on while the driver deals with the report
-            self._learning = self._learner.call.remote("work", seconds, steps)
-        return report
+    def scale(self, actors: int) -> None:
+        self._troupe.wanted, self._scaled_at, self._short_told = actors, time.monotonic(), False
+        self._placement = self._place()
+        if self._memory is not None and self._memory.callers < actors + _SPARE_CALLERS // 2:
+            self._memory.callers = 2 * actors + _SPARE_CALLERS
+            self._use(None)
 
-    def _play(self, index: int, seconds: float) -> None:
-        self._playing[self._actors[index].call.remote("work", seconds)] = index
+    def _use(self, store: Store | None) -> None:
+        self._store = store
+        self._troupe.use(store)
+
+    def restore(self, origin: Origin, replay: Iterable[list[Entry]]) -> None:
+        self._use(None)
+        self._started, self._paused, self._told, self._report, self._policy = False, True, None, None, None
+        resources, self._ready_at = self._placement.learner_resources, time.monotonic()
+        # Unless it needs something, it stays on the one node whose loss would end the run anyway.
+        options = {} if any(resources.values()) else self._site.beside_the_driver()
+        self._learner = learner = Member(self._site, hosts.Learner, "learner", resources, **options)
+        learner.build(LearnerWorker, replace(origin, least_version=self._version and self._version + _VERSION_GAP))
+        for entries in replay:
+            learner.send("refill", entries)
+            self._until(lambda: learner.pending("refill") < 2)
+        learner.send("start")
+        self._until(lambda: self._started)
+        self._ready_at = time.monotonic()
+
+    def _until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            if self._interrupted():
+                raise Abandoned
+            self._tend(SLICE)
+
+    def _tend(self, seconds: float) -> None:
+        """Waits up to this long for something to happen, and then looks at every worker."""
+        self._site.pause(seconds)
+        self._hear_learner()
+        learner, troupe, most = self._learner, self._troupe, None
+        assert learner is not None
+        if learner.where is None and any(self._placement.learner_resources.values()):
+            # Actors must not take what the learner is waiting for, nor keep it.
+            contested = any(self._placement.actor_resources.get(name) for name in self._placement.learner_resources)
+            most = (
+                0
+                if contested and time.monotonic() - learner.spawned_at > ARRIVAL
+                else troupe.placed
+                if contested
+                else None
+            )
+        self._tend_evaluator()
+        if self._store is None and self._started and not learner.pending("work"):
+            self._use(self._supply.renew(self._position))
+        troupe.tend(self._placement, most)
+        self._wait.check(self._lack())
+
+    def _hear_learner(self) -> None:
+        assert self._learner is not None
+        try:
+            for method, result in self._learner.receive(self._ledger.leniency("learner")):
+                self._started |= method == "start"
+                if method in ("start", "work", "save"):
+                    self._take(result.report if method == "save" else result)
+                self._saved = result if method == "save" else self._saved
+        except Fault as fault:
+            self._learner.kill()
+            self._learner = None
+            # Only a new checkpoint shows that the run gets anywhere, however long each learner lasts.
+            self._ledger.enter("learner", replace(fault, worked=0), "The run goes back to its last checkpoint")
+            raise LearnerLost from None
+
+    def _take(self, report: Report) -> None:
+        earlier = self._report.entries if self._report else []
+        self._report = report._replace(entries=earlier + report.entries)
+        self._position, self._version = report.position, report.metrics["version"]
+        self._troupe.store_answers += not report.store_lost
+        if report.store_lost and self._store is not None:
+            self._use(None)
+            self._supply.lose(report.store_lost)
+
+    def _lack(self) -> Callable[[], str] | None:
+        """What the run cannot go on without, if it is more than a moment away."""
+        site, troupe, placement, learner = self._site, self._troupe, self._placement, self._learner
+        settled = time.monotonic() - self._scaled_at > 3 * ARRIVAL and troupe.ready and not self.launched.private
+        if settled and troupe.placed < troupe.wanted and not self._short_told:
+            self._short_told = True
+            lack = site.describe_lack(placement.actor_resources)
+            notice(f"Training with {troupe.placed} of {troupe.wanted} actors. Each of the rest waits for {lack}.")
+        if self._started and self._store is None and not (learner and learner.pending("work")):
+            return lambda: self._supply.why
+        self._ready_at = time.monotonic() if troupe.ready and self._started else self._ready_at
+        stalled = time.monotonic() - self._ready_at
+        if not self.launched.private and stalled > ARRIVAL:
+            if learner is not None and learner.where is None:
+                return lambda: f"a node for the learner, with {site.describe_lack(placement.learner_resources)}"
+            if self._started and not troupe.placed:
+                return lambda: f"a node for an actor, with {site.describe_lack(placement.actor_resources)}"
+        if stalled > _SLOW_START and (self._started or (learner is not None and learner.where is None)):
+            return lambda: "workers to start, and to make their environments"
+        return None
+
+    def advance(self, seconds: float, steps: float) -> Report | None:
+        end = time.monotonic() + 2 * seconds
+        while True:
+            self._keep_learning(seconds, steps)  # also while the driver deals with the report
+            if self._report is not None or time.monotonic() > end:
+                report, self._report = self._report, None
+                return report
+            self._tend(seconds)
+
+    def _keep_learning(self, seconds: float, steps: float) -> None:
+        learner, roster = self._learner, list(self._troupe.roster.values())
+        assert learner is not None
+        if self._store is None or not self._troupe.ready:
+            self._paused = True
+        elif not learner.pending("work") and not (self._report and self._report.limit_reached):
+            if self._told != (self._store, roster):
+                renewed = self._told is None or self._told[0] is not self._store
+                learner.send("join", self._store if renewed else None, roster, self._placement.learner_threads)
+                self._told = self._store, roster
+            learner.send("work", seconds, steps, self._paused)
+            self._paused = False
 
     def save(self) -> Saved:
-        saving = self._learner.call.remote("save")
-        if self._learning is not None:  # that report is older than this one
-            learning, self._learning = self._learning, None
-            _result(learning, "The learner")
-        return _result(saving, "The learner")
+        """The actors are not looked at meanwhile, so that a fault of theirs cannot stand in its way."""
+        if self._learner is None:
+            raise LearnerLost
+        self._learner.send("save")
+        while self._saved is None:
+            self._site.pause(SLICE)
+            self._hear_learner()
+        assert self._report is not None
+        saved, self._saved, self._report = self._saved._replace(report=self._report), None, None
+        self._ledger.clear("learner")
+        return saved
+
+    def _tend_evaluator(self) -> None:
+        if not self._job.settings.evaluation.wanted:
+            return
+        if self._evaluator is None:
+            self._evaluator = Member(self._site, hosts.Evaluator, "evaluator", self._placement.evaluator_resources)
+            self._evaluator.build(EvaluationWorker)
+            self._begun = None
+        try:
+            for method, result in self._evaluator.receive(self._ledger.leniency("evaluator")):
+                if method == "work" and result is not None and self._begun is self._policy:
+                    self._result, self._policy = result, None
+        except Fault as fault:
+            self._evaluator.kill()
+            self._evaluator = None
+            self._ledger.enter("actor", fault, "It is being replaced")
+            return
+        if self._policy is not None and not self._evaluator.pending("work"):
+            self._evaluator.send("work", _EVALUATION_SLICE, None if self._begun is self._policy else self._policy)
+            self._begun = self._policy
 
     def evaluate(self, policy: bytes) -> None:
-        self._evaluating = self._evaluator.call.remote("work", _EVALUATION_SLICE, policy)
+        self._policy, self._result = policy, None
+        self._tend_evaluator()
 
     def evaluation(self, wait: bool) -> Result | None:
-        if not ray.wait([self._evaluating], timeout=SLICE * wait)[0]:
-            return None
-        done, self._evaluating = self._evaluating, None
-        if (result := _result(done, "The evaluation", ActorError)) is None:
-            self._evaluating = self._evaluator.call.remote("work", _EVALUATION_SLICE, None)
+        if wait:  # the run is over but for this, so the others are of no more use
+            self._troupe.dismiss()
+            self._site.pause(SLICE)
+            self._troupe.see_off()
+            self._tend_evaluator()
+            unplaced = self._evaluator is not None and self._evaluator.where is None and not self.launched.private
+            needs = self._placement.evaluator_resources
+            self._wait.check(
+                (lambda: f"a node for the evaluation, with {self._site.describe_lack(needs)}") if unplaced else None
+            )
+        result, self._result = self._result, None
         return result
 
     def dismiss(self) -> None:
         """Gives the actors a while to close their environments."""
-        closing = (host.call.remote("close") for host in (*self._actors, self._evaluator) if host is not None)
-        calls = [*self._playing, *filter(None, [self._evaluating]), *closing]
-        for call in ray.wait(calls, num_returns=len(calls), timeout=_CLOSE_SECONDS)[0] if calls else ():
-            with suppress(RayError):  # the run is over, and Ray would log an error that nobody fetched
-                ray.get(call)
-        for handle in reversed(self._handles):
-            ray.kill(handle)
-
-
-def _result(call: Any, who: str, died: type[RunError] = RunError) -> Any:
-    try:
-        return ray.get(call)
-    except RayTaskError as error:
-        if isinstance(error.cause, RunError | UserError):
-            raise error.cause from None
-        raise died(f"{who} failed:\n{error.traceback_str}") from None
-    except RayError as error:
-        raise died(f"{who}'s process has died: {error}") from None
+        self._troupe.dismiss()
+        if self._evaluator is not None:
+            self._troupe.let_go(self._evaluator)
+        if self._learner is not None:
+            self._learner.kill()
+        while not self._troupe.see_off():
+            self._site.pause(SLICE)
+        if self._memory is not None:
+            self._memory.close()
 
 
 @contextmanager
 def ray_crew(
-    launched: Launched,
     job: Job,
-    roster: list[Assignment],
-    placement: Placement,
-    store: Store | None,
-    origin: Origin,
+    service: Service | None,
+    ledger: Ledger,
+    incarnation: int,
+    name: str,
+    launched: Launched,
+    interrupted: Callable[[], bool],
 ) -> Iterator[Crew]:
-    crew = RayCrew(launched)
+    crew = RayCrew(Site(job, name, launched), service, ledger, incarnation, interrupted)
     try:
-        crew.hire(job, roster, placement, store, origin)
         yield crew
     finally:
         crew.dismiss()

@@ -2,103 +2,135 @@
 
 import json
 import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ..core import kept_code
 from ..core.checkpoints import POLICY, Checkpoint, write_atomically
-from ..core.errors import RunError, notice
+from ..core.errors import notice
 from . import runs, segments
 from .callbacks import Callbacks
 from .config import Job, fixed_settings
 from .crew import Crew
 from .evaluations import Evaluations
+from .faults import Ledger
 from .metrics import MetricsWriter
 from .workers import Report, Saved
 
-_ROW_SECONDS = 1.0
-_FIRST_ROWS = 20  # are closer together, so that a run of a few seconds has a curve too
-_READ_AT_ONCE = 256
+_FIRST_ROWS = 20  # are as close together as reports come, so that a run of a few seconds has a curve too
+_ROWS_AN_HOUR, _LONGEST_GAP = 3600, 60.0  # after an hour the rows thin out, so that a long run's files stay small
+_RECENT_SECONDS = 10.0  # over which waiting is measured, since work comes in bursts
+_SOON = 10.0
 
 
 class Recorder:
     """Turns the learner's reports into replay segments, metrics, checkpoints, evaluations and a summary."""
 
     def __init__(
-        self, job: Job, path: Path, crew: Crew, callbacks: Callbacks, last: Checkpoint | None, marks: dict[str, int]
+        self,
+        job: Job,
+        path: Path,
+        crew: Crew,
+        callbacks: Callbacks,
+        ledger: Ledger,
+        last: Checkpoint | None,
+        code: int,
+        check_owner: Callable[[], None],
     ) -> None:
-        """`marks` go into each checkpoint's manifest."""
-        self._job, self._path, self._crew, self._callbacks, self._marks = job, path, crew, callbacks, marks
+        self._job, self._path, self._crew, self._callbacks = job, path, crew, callbacks
+        self._ledger, self._code, self._check_owner = ledger, code, check_owner
         facts: dict[str, Any] = (
             {"replayed": (1, 0), "metrics_rows": 0, "metrics": {}} if last is None else last.manifest
         )
-        self.row: dict[str, Any] = facts["metrics"]
+        self._row: dict[str, Any] = facts["metrics"]  # the last that was written
+        self._recent: deque[dict[str, Any]] = deque([self._row])
+        self.latest: dict[str, Any] = {}  # as a row, though it may not have been written
         self._number = 0 if last is None else int(last.path.name)
-        self._position = facts["replayed"][1]
-        self._saved_at = self.row.get("seconds", 0.0)
-        self._saving = self.row.get("time/checkpoints", 0.0)
+        self._due = self._row.get("seconds", 0.0) + job.settings.checkpoint_seconds
+        self._saving = self._row.get("time/checkpoints", 0.0)
         (path / runs.SUMMARY).unlink(missing_ok=True)
         (path / runs.REPLAY).mkdir(exist_ok=True)
-        segments.drop_after(path / runs.REPLAY, self._position)
+        segments.drop_after(path / runs.REPLAY, facts["replayed"][1])
         self._segments = segments.SegmentWriter(path / runs.REPLAY)
-        self.metrics = MetricsWriter(path, facts["metrics_rows"], self.row.get("env_steps", 0))
-        self.evaluations = Evaluations(job.settings.evaluation, path, crew, self._number, self.row)
+        self.metrics = MetricsWriter(path, facts["metrics_rows"], self._row.get("env_steps", 0))
+        self.evaluations = Evaluations(job.settings.evaluation, path, crew, self._number, self._row)
+
+    def checkpoint_soon(self) -> None:
+        """After a learner has been lost: if that happens often, the run would otherwise never get to the next."""
+        self._due = min(self._due, self._row.get("seconds", 0.0) + _SOON)
 
     def follow(self, report: Report) -> None:
-        self._drain(report.position)
+        self._keep(report)
         if self.evaluations.collect(wait=False):
             self._prune()
         seconds = report.metrics["seconds"]
         if report.limit_reached:
             return
         evaluate = self.evaluations.is_due(report)
-        if evaluate or seconds - self._saved_at >= self._job.settings.checkpoint_seconds:
+        gap = min(_LONGEST_GAP, max(1, seconds / _ROWS_AN_HOUR)) * (self.metrics.rows >= _FIRST_ROWS)
+        if evaluate or seconds >= self._due:
             saved = self.checkpoint()
             if evaluate:
                 self._evaluate(saved)
-        elif seconds - self.row.get("seconds", 0) >= _ROW_SECONDS * (self.metrics.rows >= _FIRST_ROWS):
+        elif seconds - self._row.get("seconds", 0) >= gap:
             self._write_row(report.metrics)
+        if report.metrics["env_steps"] and seconds - self.latest.get("seconds", -1) >= 1:
+            self._as_row(report.metrics)
 
-    def _drain(self, position: int) -> None:
-        """Copies the log to disk as far as the learner has come, and only then lets the store drop it."""
-        store = self._crew.store
-        while self._position < position and not self._job.plan.on_policy:
-            entries = store.read(self._position, min(_READ_AT_ONCE, position - self._position))
-            if not entries or entries[0][0] != self._position + 1:
-                raise RunError("The replay service has lost chunks. Was it restarted or flushed?")
-            for self._position, chunk in entries:
-                self._segments.append(self._position, chunk)
-        store.trim(position)
+    def _keep(self, report: Report) -> None:
+        for position, chunk in report.entries:
+            self._segments.append(position, chunk)
 
     def _complete(self, metrics: dict[str, Any]) -> dict[str, Any]:
         """With what only the driver knows."""
-        return metrics | self.evaluations.latest | {"time/checkpoints": round(self._saving, 3)}
+        restarts = {f"restarts/{role}": count for role, count in self._ledger.restarts.items()}
+        own = {"time/checkpoints": round(self._saving, 3), "actors": self._crew.actors}
+        return metrics | self.evaluations.latest | own | restarts
 
-    def _is_new(self, metrics: dict[str, Any]) -> bool:
-        return any(metrics[count] != self.row.get(count, 0) for count in ("env_steps", "updates"))
+    def _as_row(self, metrics: dict[str, Any]) -> dict[str, Any]:
+        """With the speeds since the last row that was written, and the shares of late spent waiting."""
+        row, recent = self._complete(metrics), self._recent
+        while len(recent) > 1 and row["seconds"] - recent[1]["seconds"] >= _RECENT_SECONDS:
+            recent.popleft()
 
-    def _write_row(self, metrics: dict[str, Any]) -> None:
-        if not self._is_new(metrics):
-            return
-        before, row = self.row, self._complete(metrics)
-        elapsed = max(1e-3, row["seconds"] - before.get("seconds", 0))
+        def rate(name: str, before: dict[str, Any]) -> float:
+            return (row.get(name, 0) - before.get(name, 0)) / max(1e-3, row["seconds"] - before.get("seconds", 0))
+
         for count in ("env_steps", "updates", "simulations"):
             if count in row:
-                row[f"{count}_per_second"] = round((row[count] - before.get(count, 0)) / elapsed, 1)
-        self.metrics.write(row)
-        self.row = row
-        self._callbacks.tell("on_metrics", row)
+                row[f"{count}_per_second"] = round(rate(count, self._row), 1)
+        if self._crew.actors:
+            playing = rate("time/environment", recent[0]) + rate("time/acting", recent[0])
+            waiting = {"actors": 1 - playing, "learner": rate("time/waiting", recent[0])}
+            row |= {f"waiting/{side}": round(min(1, max(0, share)), 3) for side, share in waiting.items()}
+        recent.append(row)
+        self.latest = row
+        return row
+
+    def _is_new(self, metrics: dict[str, Any]) -> bool:
+        return any(metrics[count] != self._row.get(count, 0) for count in ("env_steps", "updates"))
+
+    def _write_row(self, metrics: dict[str, Any]) -> None:
+        if self._is_new(metrics):
+            self._check_owner()
+            self._row = self._as_row(metrics)
+            self.metrics.write(self._row)
+            self._callbacks.tell("on_metrics", self._row)
 
     def checkpoint(self, last: bool = False) -> Saved:
         """Its row of metrics follows it. The `last` one's is left to the caller, who may add its evaluation."""
         began = time.monotonic()
         saved = self._crew.save()
         metrics = saved.report.metrics
-        self._drain(saved.report.position)
+        self._check_owner()
+        self._keep(saved.report)
         self._segments.seal()
         self._number += 1
-        facts = self._marks | {
+        facts = {
+            "code": self._code,
+            "incarnation": self._crew.incarnation,
             "metrics": self._complete(metrics),
             "score": metrics.get("episode_return", metrics.get("strength")),
             "metrics_rows": self.metrics.rows + self._is_new(metrics),
@@ -109,7 +141,7 @@ class Recorder:
         }
         written = Checkpoint.write(self._path / "checkpoints" / f"{self._number:06d}", saved.files, facts)
         self._prune()
-        self._saved_at = metrics["seconds"]
+        self._due = metrics["seconds"] + self._job.settings.checkpoint_seconds
         self._saving += time.monotonic() - began
         if not last:
             self._write_row(metrics)
@@ -125,7 +157,7 @@ class Recorder:
     def finish(self, interrupted: Callable[[], bool]) -> dict[str, Any] | None:
         """Writes a last checkpoint and, unless the run was interrupted, evaluates it and returns the summary."""
         saved, evaluations = self.checkpoint(last=True), self.evaluations
-        metrics = saved.report.metrics
+        metrics, actors = saved.report.metrics, self._crew.actors
         stopped_by = saved.report.limit_reached or ("a callback" if self._callbacks.stopped else None)
         try:
             while stopped_by and self._job.settings.evaluation.wanted and not evaluations.covers(metrics):
@@ -140,6 +172,7 @@ class Recorder:
             return None
         best = str(self._prune().relative_to(self._path))
         summary = self._complete(metrics) | {
+            "actors": actors,
             "stopped_by": stopped_by,
             "device": str(self._job.device),
             "best_checkpoint": best,

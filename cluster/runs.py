@@ -2,21 +2,23 @@
 
 import fcntl
 import json
-import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from ..core.checkpoints import BEST, EVALUATIONS, Checkpoint, best_of, checkpoint_paths, find_checkpoint, read_rows
-from ..core.errors import UserError
+from ..core.errors import RunError, UserError
 from . import metrics, segments
 
 CONFIG = "config.yaml"
 SUMMARY = "summary.json"
 REPLAY = "replay"
+LOCK = ".lock"
+_NO_CONTENT = ("lost+found", LOCK, f".{CONFIG}.partial")
 KEPT_CHECKPOINTS = 3  # the newest; and the best
 
 
@@ -52,28 +54,67 @@ def check_unused(path: Path) -> None:
         raise UserError(
             f"{path} already holds a run. Continue it with `offbook resume {path}`, or choose another --out."
         )
-    if path.exists() and (not path.is_dir() or any(entry.name != "lost+found" for entry in path.iterdir())):
+    if path.exists() and (not path.is_dir() or any(entry.name not in _NO_CONTENT for entry in path.iterdir())):
         raise UserError(f"{path} exists and is not an empty folder. Choose another --out.")
 
 
+def _try_lock(file: IO[bytes]) -> bool | None:
+    """Whether the lock was had, or None where the file system has no locks."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        return None
+    return True
+
+
+def is_live(run: Path) -> bool:
+    try:
+        with (run / LOCK).open("r+b") as file:
+            return not _try_lock(file)
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return True
+
+
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Makes the folder if need be. The lock ends with the process, however that ends."""
+def locked(path: Path) -> Iterator[Callable[[], None]]:
+    """Makes the folder if need be. The lock ends with the process, however that ends.
+
+    It gives a function to call before each write. Where locks do not work, as between some nodes' mounts, that stops
+    the earlier of two drivers.
+    """
     try:
         path.mkdir(parents=True, exist_ok=True)
-        folder = os.open(path, os.O_RDONLY)
+        file = (path / LOCK).open("a+b", buffering=0)
     except OSError as error:
         raise UserError(f"The run's folder {path} cannot be made: {error.strerror}.") from None
-    try:
+    with file:
+        if _try_lock(file) is False:
+            raise UserError(f"{path} is being trained by another process.")
+        token = uuid.uuid4().hex.encode()
+        file.truncate(0)
+        file.write(token)
+
+        def check_owner() -> None:
+            with suppress(FileNotFoundError):
+                if (path / LOCK).read_bytes() == token:
+                    return
+            raise RunError(f"Another process has taken {path} over, or removed it. This one has stopped writing to it.")
+
         try:
-            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UserError(f"{path} is being trained by another process.") from None
-        except OSError:
-            pass  # some network file systems cannot lock a folder
-        yield
-    finally:
-        os.close(folder)
+            yield check_owner
+        finally:
+            with suppress(OSError):
+                fcntl.flock(file, fcntl.LOCK_UN)  # a simulator that was forked from this process shares the lock
+
+
+def tidy(run: Path) -> None:
+    """Removes what a driver that was killed had half written, or half deleted."""
+    for leftover in (*run.glob("checkpoints/.*.partial"), *run.glob("checkpoints/.*.dropped")):
+        shutil.rmtree(leftover)
 
 
 def prune(run: Path, spared: str | None = None) -> Path:

@@ -8,10 +8,10 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from ..core.chunks import RepeatFilter, read_stamp
 from .stores import Entry
 
 _HEADER = struct.Struct("<QII")
@@ -72,11 +72,8 @@ class SegmentWriter:
         self._partial = folder / ".open.partial"
         self._file: BinaryIO | None = None
         self._span = 0, 0
-        self._repeats = RepeatFilter()
 
     def append(self, position: int, chunk: bytes) -> None:
-        if not self._repeats.is_new(read_stamp(chunk)):
-            return
         if self._file is None:
             self._file, self._span = self._partial.open("wb"), (position, position)
         self._file.write(_HEADER.pack(position, len(chunk), _checksum(position, chunk)) + chunk)
@@ -95,4 +92,5 @@ class SegmentWriter:
         file, self._file = self._file, None
         self._partial.unlink(missing_ok=True)
         if file is not None:
-            file.close()
+            with suppress(OSError):  # the disk may be full
+                file.close()

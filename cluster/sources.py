@@ -85,7 +85,7 @@ def parse_overrides(arguments: list[str]) -> Flat:
         key, equals, text = argument.partition("=")
         if not (key and equals and text):
             raise UserError(f"'{argument}' is not of the form KEY=VALUE.")
-        as_it_is = key in ("env", "algorithm", "start_from", "redis") and text != "null"
+        as_it_is = key in ("env", "algorithm", "start_from", "redis", "ray_address") and text != "null"
         pairs.append((key, text if as_it_is else parse_yaml(text, f"The value of {key}")))
     return flatten(pairs, "The command")
 

@@ -3,17 +3,18 @@
 import itertools
 import re
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from typing import Protocol
 
 Entry = tuple[int, bytes]
 
 
 class Store(Protocol):
-    """An append-only log, and named boards that hold only their newest post. `wait` is in seconds."""
+    """An append-only log, and named boards that hold only their newest post. `wait` is in seconds.
 
-    def reset(self, position: int) -> None:
-        """Empties the store. The next chunk gets `position + 1`."""
+    A call that fails raises `StoreLost`, and is never repeated: the run goes on with a new store. So no chunk can be
+    stored twice.
+    """
 
     def append(self, chunk: bytes) -> None: ...
 
@@ -23,32 +24,29 @@ class Store(Protocol):
     def trim(self, through: int) -> None:
         """Drops the chunks up to and including this position."""
 
-    def post(self, board: str, version: int, data: bytes) -> None:
-        """Versions must rise."""
+    def post(self, posts: dict[str, Entry]) -> None:
+        """On each board in turn, a version and its data. Versions must rise."""
 
     def fetch(self, board: str, newer_than: int, wait: float = 0) -> Entry | None:
         """The newest post, with its version."""
 
-    def size(self) -> int:
-        """The number of chunks held."""
+
+class Service(Protocol):
+    def renew(self, position: int) -> Store:
+        """An empty store in place of the last, whose first chunk gets `position + 1`. It may raise `StoreLost`."""
 
 
 class MemoryStore:
     """Safe to call from many threads, as the Ray actor that holds it does."""
 
-    def __init__(self) -> None:
+    def __init__(self, position: int = 0) -> None:
         self._lock = threading.Lock()
-        self._appended, self._posted = threading.Condition(self._lock), threading.Condition(self._lock)
+        self._appended = threading.Condition(self._lock)
+        # One for each board, so that a post wakes only those who wait for it.
+        self._posted: dict[str, threading.Condition] = defaultdict(lambda: threading.Condition(self._lock))
         self._log: deque[Entry] = deque()
         self._boards: dict[str, Entry] = {}
-        self._position = 0
-
-    def __repr__(self) -> str:
-        return "replay service"
-
-    def reset(self, position: int) -> None:
-        with self._lock:
-            self._log, self._boards, self._position = deque(), {}, position
+        self._position = position
 
     def append(self, chunk: bytes) -> None:
         with self._lock:
@@ -67,18 +65,23 @@ class MemoryStore:
             while self._log and self._log[0][0] <= through:
                 self._log.popleft()
 
-    def post(self, board: str, version: int, data: bytes) -> None:
+    def post(self, posts: dict[str, Entry]) -> None:
         with self._lock:
-            self._boards[board] = version, data
-            self._posted.notify_all()
+            self._boards |= posts
+            for board in posts:
+                self._posted[board].notify_all()
 
     def fetch(self, board: str, newer_than: int, wait: float = 0) -> Entry | None:
         with self._lock:
-            newer = self._posted.wait_for(lambda: board in self._boards and self._boards[board][0] > newer_than, wait)
+            newer = self._posted[board].wait_for(lambda: self._boards.get(board, (0,))[0] > newer_than, wait)
             return self._boards[board] if newer else None
 
-    def size(self) -> int:
-        return len(self._log)
+
+class InProcess:
+    """The service of a run that has one process."""
+
+    def renew(self, position: int) -> Store:
+        return MemoryStore(position)
 
 
 def without_password(url: str) -> str:

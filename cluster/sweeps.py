@@ -118,6 +118,8 @@ def _checked(sweep: Sweep) -> tuple[Sweep, Code]:
         raise UserError("A sweep stores its settings, so its `redis` cannot hold a password.")
     for variant in sweep.variants:
         job = config.resolve(sources.override(sweep.base, variant))
+        if job.settings.ray_address:
+            raise UserError("A sweep runs on this machine, so ray_address does not apply.")
         if job.settings.stop.progress(0, 0) is None:
             raise UserError("Each trial needs a budget. Give stop.env_steps or stop.seconds.")
         for name, source in job.code.modules.items():  # two variants' files may have one name
@@ -174,7 +176,7 @@ def run(sweep: Sweep | None, path: Path, resume: bool, parallel: int | None, tel
                 )
                 tell(f"[{next(done)}/{len(trials)}] {name}  {outcome}")
 
-        with catching_signals() as caught, private_ray(False, lambda: bool(caught), parallel):
+        with catching_signals() as caught, private_ray(False, parallel):
             from .tuning import run_trials
 
             run_trials(left, sweep, path.resolve(), code, parallel, finished, lambda: bool(caught))

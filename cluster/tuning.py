@@ -54,7 +54,7 @@ class _Trials:
         os.chdir(self.folder)
         try:
             with _free_slot(self.scratch) as slot:
-                flat = {"threads": self.threads, "actors": 0} | self.settings[name]
+                flat = {"threads": self.threads, "actors": 0, "actor_resources.CPU": 0} | self.settings[name]
                 flat["first_index"] = flat.get("first_index", 0) + slot * self.indices  # apart from other live trials'
                 run = api.run_job(config.resolve(flat, self.code), [_report], self.path / name, None, stop.exists)
                 with silenced():  # the driver has named any files that have changed

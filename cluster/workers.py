@@ -1,13 +1,15 @@
-"""Joins the actor loop and the learner loop to a store. The same two classes run inline and as Ray actors.
+"""Joins the actor loop and the learner loop to a store. The same classes run inline and as Ray actors.
 
-The learner posts snapshots on one board. On another it posts orders: the newest version, and every actor's allowance.
+The learner posts snapshots on one board. Each actor has another, for its orders: its allowance and the newest version.
 """
 
 import json
 import time
 import traceback
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,7 +19,8 @@ from ..actors.saved import SavedPolicy
 from ..core import chunks
 from ..core.checkpoints import LEARNER, POLICY
 from ..core.code import explain, short
-from ..core.errors import ActorError, notice
+from ..core.devices import set_threads
+from ..core.errors import ActorCrash, ActorError, StoreLost, notice
 from ..core.packing import pack, unpack
 from ..core.plans import Assignment
 from ..core.snapshots import Snapshot
@@ -26,15 +29,19 @@ from .config import Job
 from .placement import Placement
 from .stores import Entry, Store
 
-_WAIT = 0.1  # the longest that a worker blocks on the store, in seconds
-_READ_AT_ONCE = 16
+_WAIT = 0.1  # the longest that the learner blocks on the store, in seconds
+_READ_AT_ONCE = 32
 
 
 class Report(NamedTuple):
     metrics: dict[str, Any]
-    position: int  # the learner needs nothing more from the log up to here
+    position: int  # in the log, of the newest chunk taken
     limit_reached: str | None
     owes_updates: bool
+    # The chunks that have entered the replay since the last report. They reach the disk this way and not from the
+    # store, so that a checkpoint never depends on that.
+    entries: list[Entry]
+    store_lost: str | None
 
 
 class Saved(NamedTuple):
@@ -43,11 +50,13 @@ class Saved(NamedTuple):
     replayed: tuple[int, int]
 
 
-class Origin(NamedTuple):
+@dataclass(frozen=True)
+class Origin:
     """What a learner begins with."""
 
     state: bytes | None = None  # from a checkpoint of this run
     weights: dict[str, Any] | None = None  # from another run
+    least_version: int = 0
 
 
 @contextmanager
@@ -57,43 +66,93 @@ def _blamed(who: str, job: Job) -> Iterator[None]:
     except ActorError:
         raise
     except Exception as error:
-        raise ActorError(f"{who} failed in {short(job.settings.env)}:\n{traceback.format_exc().rstrip()}") from error
+        raise ActorCrash(f"{who} in {short(job.settings.env)}", traceback.format_exc().rstrip()) from error
+
+
+class Follower:
+    """An actor's end of the store."""
+
+    def __init__(self, store: Store, share: Assignment) -> None:
+        self.store, self._share, self._seen = store, share, 0
+
+    def orders(self, version: int, wait: float) -> tuple[int, Entry | None] | None:
+        """If there are new ones: the allowance, and the weights if they are newer than `version`."""
+        if (posted := self.store.fetch(f"orders:{self._share.actor}", self._seen, wait)) is None:
+            return None
+        self._seen, (incarnation, allowance, newest) = posted[0], json.loads(posted[1])
+        if incarnation != self._share.incarnation:
+            return None
+        return allowance, self.store.fetch("weights", version) if newest > version else None
 
 
 class ActorWorker:
-    def __init__(self, job: Job, share: Assignment, placement: Placement, store: Store) -> None:
-        self._store, self._orders = store, 0
+    def __init__(self, job: Job) -> None:
+        self._job, self._blamed = job, partial(_blamed, "The actor", job)
+        self._actor: Actor | None = None
+        self._follower: Follower | None = None
         self._fault: ActorError | None = None
-        self._blamed = partial(_blamed, f"Actor {share.actor}", job)
-        with self._blamed():
-            self.actor = Actor(job.settings, job.task, job.plan, share, placement.actor_device, placement.env_threads)
+        self._steps = 0
 
-    def step(self, wait: float = 0) -> None:
+    def seat(self, share: Assignment, placement: Placement, store: Store) -> None:
+        job = self._job
+        if job.settings.actors:
+            set_threads(placement.actor_threads)
+        with self._guarded():
+            if self._actor is None:
+                self._actor = Actor(
+                    job.settings, job.task, job.plan, share, placement.actor_device, placement.env_threads
+                )
+            self._actor.reseat(share)
+        self._follower = Follower(store, share)
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
         if self._fault is not None:  # a call that was queued behind the one that failed
             raise self._fault
-        actor = self.actor
-        if not actor.midway and (posted := self._store.fetch("orders", self._orders, 0 if actor.may_play else wait)):
-            self._orders, orders = posted[0], json.loads(posted[1])
-            actor.allowance = orders["allowances"][actor.share.actor]
-            if orders["version"] > actor.version and (weights := self._store.fetch("weights", actor.version)):
-                actor.load(Snapshot.decode(weights[1]))
         try:
             with self._blamed():
-                chunk = actor.step()
+                yield
         except ActorError as fault:
             self._fault = fault
             raise
-        if chunk is not None:
-            self._store.append(chunks.encode(chunk))
 
-    def work(self, seconds: float) -> None:
+    def step(self, wait: float = 0) -> None:
+        actor, follower = self._actor, self._follower
+        assert actor is not None and follower is not None
+        if not actor.midway and (orders := follower.orders(actor.version, 0 if actor.may_play else wait)):
+            actor.allowance, weights = orders
+            if weights is not None:
+                actor.load(Snapshot.decode(weights[1]))
+        with self._guarded():
+            chunk = actor.step()
+        if chunk is not None:
+            follower.store.append(chunks.encode(chunk))
+            self._steps += chunk.steps
+
+    def work(self, seconds: float) -> bool:
+        """Returns whether it has a store to work with."""
         end = time.monotonic() + seconds
-        while time.monotonic() < end:
-            self.step(_WAIT)
+        if self._fault is not None:
+            raise self._fault
+        try:
+            while self._follower is not None and (left := end - time.monotonic()) > 0:
+                self.step(left)
+        except StoreLost:
+            self._follower = None  # until it is seated again
+            time.sleep(max(0, end - time.monotonic()))
+            raise
+        return self._follower is not None
+
+    def progress(self) -> str:
+        if self._actor is None:
+            return "waiting for a seat"
+        return f"{len(self._actor.share.copies)} copies, {self._steps:,} steps sent, weights {self._actor.version}"
 
     def close(self) -> None:
-        with _noted("Closing the environment"):
-            self.actor.close()
+        actor, self._actor, self._follower = self._actor, None, None
+        if actor is not None:
+            with _noted("Closing the environment"):
+                actor.close()
 
 
 @contextmanager
@@ -110,6 +169,9 @@ class EvaluationWorker:
         self._blamed = partial(_blamed, "The evaluation", job)
         self._seed = 2**64 + job.settings.seed  # none that `offbook eval` is given, so that it can check the best
         self._playing: Iterator[Result | None] = iter(())
+        self._begun = 0
+        if job.settings.actors:
+            set_threads(1)
         with self._blamed():
             self._evaluator = Evaluator(
                 job.task, job.settings.evaluation.episodes, job.plan.copies, job.plan.copies + 1
@@ -120,10 +182,14 @@ class EvaluationWorker:
         end = time.monotonic() + seconds
         with self._blamed():
             if policy is not None:
+                self._begun += 1
                 self._playing = self._evaluator.play(SavedPolicy(Snapshot.decode(policy)), self._seed)
             while (result := next(self._playing)) is None and time.monotonic() < end:
                 pass
         return result
+
+    def progress(self) -> str:
+        return f"evaluation {self._begun}"
 
     def close(self) -> None:
         with _noted("Closing the environment"):
@@ -131,52 +197,81 @@ class EvaluationWorker:
 
 
 class LearnerWorker:
-    def __init__(self, job: Job, roster: list[Assignment], store: Store, origin: Origin) -> None:
-        self.learner = Learner(job.settings, job.task.spaces, roster, job.device, origin.weights)
+    def __init__(self, job: Job, origin: Origin) -> None:
+        self.learner = Learner(job.settings, job.task.spaces, job.device, origin.weights)
         pack(self.learner.algorithm.state())  # if a user's algorithm cannot be saved, it is best known before it trains
-        self._store = store
         self._state = None if origin.state is None else unpack(origin.state)
         if self._state is not None:
             self.learner.prepare_refill(self._state)
+        self._least_version = origin.least_version
+        self._store: Store
+        self._lost: str | None = None
+        self._packed: deque[Entry] = deque()
+        self._unreported: deque[Entry] = deque()
         self._cursor = self._orders = self._posted_version = 0
-        self._posted_allowances: list[int] = []
         self._began = 0.0
 
     def refill(self, entries: list[Entry]) -> None:
         for position, data in entries:
             self.learner.add(position, chunks.decode(data))
 
-    def start(self) -> None:
-        """Starts the clock and lets the actors play."""
+    def start(self) -> Report:
         if self._state is not None:
             self.learner.load(self._state)
             self._state = None
-        self._cursor = self.learner.position
-        self._store.reset(self._cursor)
-        self._began = time.monotonic() - self.learner.tally.seconds
-        self.publish()
+        self.learner.version = max(self.learner.version, self._least_version)
+        return self.report()
+
+    def join(self, store: Store | None, roster: list[Assignment], threads: int) -> None:
+        """With a new store, whose log goes on from the last position reported, or with the same one."""
+        set_threads(threads)
+        if store is not None:
+            self._store, self._cursor, self._posted_version = store, self.learner.position, 0
+            self.learner.intake.forget()
+            self._packed.clear()
+            self._unreported.clear()
+        self.learner.intake.seat(roster)
 
     def publish(self) -> None:
         """Weights go first, so that an actor never has a raised allowance and stale weights."""
-        learner, allowances = self.learner, self.learner.intake.allowances
-        if learner.version == self._posted_version and allowances == self._posted_allowances:
-            return
+        learner, intake, posts = self.learner, self.learner.intake, {}
         if learner.version != self._posted_version:
-            self._store.post("weights", learner.version, learner.snapshot().encode())
+            posts["weights"] = learner.version, learner.snapshot().encode()
         self._orders += 1
-        self._posted_version, self._posted_allowances = learner.version, list(allowances)
-        orders = {"version": learner.version, "allowances": allowances}
-        self._store.post("orders", self._orders, json.dumps(orders).encode())
+        for actor in intake.raised:
+            orders = intake.roster[actor].incarnation, intake.allowances[actor], learner.version
+            posts[f"orders:{actor}"] = self._orders, json.dumps(orders).encode()
+        if posts:
+            self._store.post(posts)
+        self._posted_version, intake.raised = learner.version, set()
 
     def step(self, wait: float = 0) -> bool:
         """Returns whether there was anything to do."""
         learner = self.learner
-        busy = learner.step()
-        if not busy:
-            for self._cursor, data in self._store.read(self._cursor, _READ_AT_ONCE, wait):  # noqa: B020
-                learner.intake.receive(self._cursor, chunks.decode(data))
-                busy = True
-        return busy
+        if learner.step():
+            return True
+        if not self._packed:
+            began = time.perf_counter()
+            self._packed += self._store.read(self._cursor, _READ_AT_ONCE, wait)
+            learner.tally.spend("waiting", time.perf_counter() - began)
+            if not self._packed:
+                return False
+            self._cursor = self._packed[-1][0]
+        position, data = self._packed.popleft()  # one at a time, so that it is still in the cache when it is stored
+        if learner.intake.receive(position, chunks.decode(data)) and not learner.plan.on_policy:
+            self._unreported.append((position, data))
+        return True
+
+    @contextmanager
+    def working(self, after_a_pause: bool) -> Iterator[None]:
+        """Around a spell of work. The run's clock does not count a pause."""
+        if after_a_pause:
+            self._began = time.monotonic() - self.learner.tally.seconds
+        try:
+            yield
+            self._store.trim(self._cursor)
+        except StoreLost as error:
+            self._lost = str(error)
 
     def may_go_on(self, end: float, steps: float) -> bool:
         """Until a time on the monotonic clock, or until it has learned from a number of steps."""
@@ -184,19 +279,30 @@ class LearnerWorker:
         learner.tally.seconds = (now := time.monotonic()) - self._began
         return now < end and not learner.limit_reached and (learner.tally.env_steps < steps or learner.owes_updates)
 
-    def work(self, seconds: float, steps: float) -> Report:
-        end = time.monotonic() + seconds
-        while self.may_go_on(end, steps):
-            self.step(_WAIT)
+    def work(self, seconds: float, steps: float, after_a_pause: bool) -> Report:
+        learner, end = self.learner, time.monotonic() + seconds
+        with self.working(after_a_pause):
+            while self.may_go_on(end, steps):
+                # Chunks that are in hand are answered together.
+                if learner.owes_updates or not (learner.intake.ready or self._packed):
+                    self.publish()
+                self.step(_WAIT)
             self.publish()
         return self.report()
 
     def report(self) -> Report:
-        learner = self.learner
-        return Report(learner.metrics(), learner.position, learner.limit_reached, learner.owes_updates)
+        learner, entries, lost, self._lost = self.learner, [], self._lost, None
+        while self._unreported and self._unreported[0][0] <= learner.position:
+            entries.append(self._unreported.popleft())
+        return Report(learner.metrics(), learner.position, learner.limit_reached, learner.owes_updates, entries, lost)
+
+    def progress(self) -> str:
+        shown = {name: value for name, value in self.learner.metrics().items() if value is not None and "/" not in name}
+        return ", ".join(
+            f"{name} {value:,}" if isinstance(value, int) else f"{name} {value:.4g}" for name, value in shown.items()
+        )
 
     def save(self) -> Saved:
         learner = self.learner
-        return Saved(
-            self.report(), {POLICY: learner.snapshot().encode(), LEARNER: pack(learner.state())}, learner.replayed
-        )
+        files = {POLICY: learner.snapshot().encode(), LEARNER: pack(learner.state())}
+        return Saved(self.report(), files, learner.replayed)

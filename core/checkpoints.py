@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,11 +24,22 @@ BEST = "best"  # RUN/best names a run's best checkpoint
 def write_atomically(path: Path, data: bytes) -> None:
     """Afterwards, even after a power cut, the file holds either all of `data` or what it held before."""
     partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _sync(folder: Path) -> None:
+    """Makes its list of names last through a power cut."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    with suppress(OSError):  # not every file system can
+        os.fsync(descriptor)
+    os.close(descriptor)
 
 
 @contextmanager
@@ -66,9 +77,15 @@ class Checkpoint:
         partial = path.with_name(f".{path.name}.partial")
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)
-        for name, data in (files | {MANIFEST: _canonical(manifest | {"sha256": digest(_canonical(manifest))})}).items():
-            write_atomically(partial / name, data)
-        partial.rename(path)
+        signed = _canonical(manifest | {"sha256": digest(_canonical(manifest))})
+        try:
+            for name, data in (files | {MANIFEST: signed}).items():
+                write_atomically(partial / name, data)
+            _sync(partial)
+            partial.rename(path)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)  # on a full disk, it would stand in the way of the next try
+        _sync(path.parent)  # before any older one is deleted
         return Checkpoint(path, manifest)
 
     @staticmethod

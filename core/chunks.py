@@ -50,10 +50,6 @@ def decode(data: bytes) -> Chunk:
     return Chunk(Stamp(*header["stamp"]), header["steps"], columns, header["notes"])
 
 
-def read_stamp(data: bytes) -> Stamp:
-    return Stamp(*_split(data)[0]["stamp"])
-
-
 def _split(data: bytes) -> tuple[dict[str, Any], memoryview]:
     end = _LENGTH.size + _LENGTH.unpack_from(data)[0]
     return json.loads(data[_LENGTH.size : end]), memoryview(data)[end:]

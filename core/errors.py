@@ -20,8 +20,23 @@ class ActorError(RunError):
     """A fault on the acting side, after which the learner's state is still sound."""
 
 
+class ActorCrash(ActorError):
+    """An exception in an actor, which a new one may not meet again. Its arguments are the actor and the traceback."""
+
+    @property
+    def trace(self) -> str:
+        return self.args[1]
+
+    def __str__(self) -> str:
+        return "{} failed:\n{}".format(*self.args)
+
+
 class CallbackError(RunError):
-    """As sound."""
+    """A fault in a callback."""
+
+
+class StoreLost(RunError):
+    """The replay service cannot be reached, or has forgotten the run."""
 
 
 @contextmanager

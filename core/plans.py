@@ -1,5 +1,6 @@
 """What the learner asks of the actors."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -14,6 +15,8 @@ class Plan:
     updates_per_step: float = 0.0  # off-policy: calls of the algorithm's `update` that a step earns
     learning_starts: int = 0  # off-policy: steps that earn no updates
     broadcast_every: int = 1  # gradient steps between snapshots
+    batch_size: float = 0  # samples in a gradient step, for the metric `replay_ratio`
+    replay_bytes: int = 0  # that the learner's machine must have
 
 
 @dataclass(frozen=True)
@@ -26,9 +29,15 @@ class Assignment:
     total_copies: int
 
 
-def assign(plan: Plan, actors: int, incarnation: int, game: bool) -> list[Assignment]:
-    total = plan.copies * actors if game else plan.copies
+def assign(plan: Plan, actors: Sequence[int], incarnation: int, game: bool) -> list[Assignment]:
+    """An environment's copies are split among the actors. Of a game each has them all, and the first's start at 0."""
+    total, count = plan.copies, len(actors)
+    if game:
+        return [
+            Assignment(actor, incarnation, range(rank > 0, (rank > 0) + total), total)
+            for rank, actor in enumerate(actors)
+        ]
     return [
-        Assignment(actor, incarnation, range(total * actor // actors, total * (actor + 1) // actors), total)
-        for actor in range(actors)
+        Assignment(actor, incarnation, range(total * rank // count, total * (rank + 1) // count), total)
+        for rank, actor in enumerate(actors)
     ]

@@ -9,6 +9,7 @@ Width = Annotated[int, Field(ge=1, le=65_536)]
 Copies = Annotated[int, Field(ge=1, le=65_536)]
 Precision = Literal["auto", "float32", "bfloat16"]
 Arguments = dict[str, Any]
+Resources = dict[str, NonNegativeFloat]
 Call = str | Annotated[dict[str, Arguments], Field(min_length=1, max_length=1)]  # NAME, or {NAME: {argument: value}}
 
 
@@ -49,6 +50,15 @@ class EvaluationSettings(Frozen):
     @property
     def wanted(self) -> bool:
         return bool(self.every_seconds or self.every_steps)
+
+
+class FaultSettings(Frozen):
+    hang_seconds: PositiveFloat = 30
+    """An actor that gives no sign for this long, and for ten times its slowest step, is replaced"""
+    restarts: NonNegativeInt = 4
+    """How often in a row a worker is replaced. The next fault ends the run"""
+    wait_seconds: PositiveFloat = 600
+    """How long the run waits for a node or for the replay service, when it cannot go on without"""
 
 
 class AtariSettings(Frozen):
@@ -122,7 +132,14 @@ class RunSettings(EnvSettings):
     threads: int | None = Field(None, ge=1, le=1024)
     """The learner's. Null suits the machine"""
     redis: str | None = None
-    """The replay service: null (in memory), `local`, or a `redis://` URL"""
+    """The replay service: null (in memory), `local`, or a `redis://` or `rediss://` URL"""
+    ray_address: str | None = None
+    """A cluster to join, from one of its nodes: `auto` or `HOST:PORT`. Null is a private Ray, except in a Ray job"""
+    actor_resources: Resources = Field({})
+    """What each actor reserves on a cluster: `CPU` (1, and also its threads), `GPU`, `memory` or your own"""
+    learner_resources: Resources = Field({})
+    """What the learner reserves on a cluster: by default a `GPU` if it uses one, and nothing else"""
+    faults: FaultSettings = FaultSettings()
     dashboard: bool = True
     """Starts Ray's dashboard"""
     checkpoint_seconds: PositiveFloat = 60

@@ -13,13 +13,13 @@ from ..core.chunks import Chunk
 from ..core.errors import RunError
 from ..core.networks import Network
 from ..core.packing import load_weights
-from ..core.plans import Assignment
 from ..core.settings import RunSettings
 from ..core.snapshots import Snapshot
 from ..core.spaces import Spaces
 from .algorithms import Metrics, find_algorithm
 from .intake import Intake
 from .optimiser import Adam
+from .replay import check_memory
 from .tally import RECENT_EPISODES, Tally
 
 
@@ -35,13 +35,13 @@ class Learner:
         self,
         settings: RunSettings,
         spaces: Spaces,
-        roster: list[Assignment],
         device: torch.device,
         start: dict[str, Any] | None = None,
     ) -> None:
         """`start` holds weights to begin with: all of the network's, or some."""
         module = find_algorithm(settings.algorithm)
         self.settings, self.plan = settings, module.plan(settings, spaces)
+        check_memory(self.plan.replay_bytes)
         self.rng = np.random.default_rng(np.random.SeedSequence(settings.seed, spawn_key=(0,)))
         with torch.random.fork_rng(devices=[]):  # weights are drawn on the CPU
             torch.default_generator.manual_seed(int(self.rng.integers(2**63)))
@@ -53,7 +53,7 @@ class Learner:
             self.algorithm = module.Algorithm(settings, self.network, self.optimiser, self.rng)
             load_weights(self.network, self.network.state_dict() | (start or {}))  # over any that it has drawn anew
         self._replay = getattr(self.algorithm, "replay", None)
-        self.intake = Intake(self.plan, roster)
+        self.intake = Intake(self.plan)
         self.tally = Tally()
         self.version = 1  # of the snapshot that actors should have
         self.position = 0  # in the log, of the newest chunk taken
@@ -85,7 +85,7 @@ class Learner:
         steps = 0
         for position, chunk in self.intake.take():
             self.add(position, chunk)
-            self.tally.count(chunk, self._recent, len(self.intake.allowances))
+            self.tally.count(chunk, self._recent, len(self.intake.roster) or 1)
             self._latest["policy_lag"] = self.version - chunk.stamp.version
             steps += chunk.steps
         if self.plan.on_policy:
@@ -119,6 +119,8 @@ class Learner:
 
     def metrics(self) -> dict[str, Any]:
         row = self.tally.metrics(self.network.architecture.spaces.game) | {"version": self.version}
+        if self.plan.batch_size and self.tally.env_steps:
+            row["replay_ratio"] = self.tally.updates * self.plan.batch_size / self.tally.env_steps
         if self._replay is not None:
             row["replay_size"] = len(self._replay)
         numbers = {name: _number(name, value) for name, value in self._latest.items()}

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ..core.chunks import Columns
-from ..core.devices import CPU, to_device
+from ..core.devices import to_device
 from ..core.errors import UserError
 from ..core.spaces import Observations
 
@@ -18,12 +18,15 @@ def observation_bytes(space: Observations) -> int:
     return math.prod(space.frame_shape) * np.dtype(space.dtype).itemsize
 
 
-def check_memory(space: Observations, capacity: int) -> None:
-    needed = capacity * (observation_bytes(space) + 48)  # about what the other columns take
+def replay_bytes(space: Observations, capacity: int) -> int:
+    return capacity * (observation_bytes(space) + 48)  # about what the other columns take
+
+
+def check_memory(needed: int) -> None:
     present = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if needed > present:
         raise UserError(
-            f"replay_capacity={capacity} needs {needed / 1e9:,.0f} GB, and this machine has {present / 1e9:.0f} GB."
+            f"replay_capacity needs {needed / 1e9:,.0f} GB, and the learner's machine has {present / 1e9:.0f} GB."
         )
 
 
@@ -46,8 +49,11 @@ class Table:
             gc.collect()
             torch.cuda.empty_cache()
         fits = device.type == "cuda" and capacity * observation_bytes(space) < torch.cuda.mem_get_info(device)[0] // 2
-        dtype = getattr(torch, space.dtype)
-        self._frames = torch.empty(capacity, *space.frame_shape, dtype=dtype, device=device if fits else CPU)
+        shape, dtype = (capacity, *space.frame_shape), getattr(torch, space.dtype)
+        # NumPy asks the kernel for huge pages, which are quicker to fill and to sample from.
+        self._frames = (
+            torch.empty(shape, dtype=dtype, device=device) if fits else torch.from_numpy(np.empty(shape, space.dtype))
+        )
 
     def __len__(self) -> int:
         return min(self.total, self.capacity)
@@ -55,15 +61,21 @@ class Table:
     def append(self, columns: Columns) -> None:
         count = len(columns["observation"])
         kept = min(count, self.capacity)
-        slots = np.arange(self.total + count - kept, self.total + count) % self.capacity
+        first = (self.total + count - kept) % self.capacity
+        before_wrap = min(kept, self.capacity - first)
         for name, values in columns.items():
-            if name == "observation":
-                home = self._frames.device
-                self._frames.index_copy_(0, to_device(slots, home), to_device(values[count - kept :], home))
-                continue
-            if name not in self.columns:
+            if name != "observation" and name not in self.columns:
                 self.columns[name] = np.zeros((self.capacity, *values.shape[1:]), values.dtype)
-            self.columns[name][slots] = values[count - kept :]
+            for slot, rows in (
+                (first, values[count - kept :][:before_wrap]),
+                (0, values[count - kept + before_wrap :]),
+            ):
+                if name == "observation" and not self._frames.is_cpu:
+                    self._frames[slot : slot + len(rows)] = to_device(rows, self._frames.device)
+                else:
+                    (self._frames.numpy() if name == "observation" else self.columns[name])[slot : slot + len(rows)] = (
+                        rows
+                    )
         self.total += count
 
     def observations(self, slots: np.ndarray) -> torch.Tensor:

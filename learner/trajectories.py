@@ -40,6 +40,8 @@ class Trajectories(Table):
     def add(self, chunk: Chunk, priority: np.ndarray) -> None:
         """`priority` has an entry for each row."""
         columns, stamp = chunk.columns, chunk.stamp
+        if (stamp.actor, stamp.incarnation) not in self._tails:  # one that has been replaced is forgotten in the end
+            self._tails = {key: held for key, held in self._tails.items() if held.max() >= self.total - self.capacity}
         tails = self._tails.setdefault((stamp.actor, stamp.incarnation), np.full(columns["copy"][-1] + 1, -1))
         orphans, whole = _link(self._previous, self._next, tails, columns["copy"], self.total, self.space.stack)
         self.set_priorities(orphans, np.zeros(len(orphans)))

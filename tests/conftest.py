@@ -54,5 +54,5 @@ def redis_server():
 
 @pytest.fixture(scope="session")
 def redis_url(redis_server):
-    with local_server() as url:
-        yield url
+    with local_server() as server:
+        yield server.url

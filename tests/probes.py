@@ -1,7 +1,10 @@
 """Tiny environments with known answers. Importing this module registers them as `probes:Name-v0`."""
 
+import fcntl
 import os
+import socket
 import time
+import uuid
 from pathlib import Path
 
 import gymnasium
@@ -164,15 +167,43 @@ class Faulty(Noise):
         return observation, reward, *rest
 
 
-class Watched(Noise):
-    """Is a little slow, and notes in the folder $PROBE_FOLDER that it was closed, and with which HOME."""
+class Locking(Noise):
+    """Holds a lock by its index, and notes in the folder $PROBE_FOLDER that it was closed, and with which HOME."""
 
-    def move(self, action):
-        time.sleep(0.001)
-        return super().move(action)
+    def __init__(self, config):
+        self.lock = Path(os.environ["PROBE_FOLDER"], f"lock{config.worker_index}").open("w")  # noqa: SIM115
+        fcntl.flock(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
     def close(self):
-        Path(os.environ["PROBE_FOLDER"], f"{os.getpid()}-{id(self)}").write_text(os.environ["HOME"])
+        time.sleep(0.3)
+        self.lock.close()
+        Path(os.environ["PROBE_FOLDER"], str(uuid.uuid4())).write_text(os.environ["HOME"])
+
+
+class Unwell(Noise):
+    """Prints 1 kB a step. In its first life it then hangs, and in every later one it raises."""
+
+    def __init__(self, config):
+        self.watched, self.steps = config.worker_index == 1, 0
+
+    def move(self, action):
+        print("chatter " * 128)
+        self.steps += self.watched
+        if self.steps == 200:
+            lives = list(Path(os.environ["PROBE_FOLDER"]).glob("life*"))
+            Path(os.environ["PROBE_FOLDER"], f"life{len(lives)}").write_text(str(self.np_random_seed))
+            if not lives:
+                time.sleep(1000)
+            raise OSError("the simulator is on fire")
+        return super().move(action)
+
+
+class Partitioned(Noise):
+    """In an actor's process, no connection to a Unix socket can be made any more."""
+
+    def __init__(self, config):
+        if config.worker_index:
+            socket.AF_UNIX = 999
 
 
 def register(name, kind, limit=None, **options):
@@ -195,7 +226,6 @@ register("ShortOrLong", ShortOrLong)
 register("NanReward", Faulty, fault="reward")
 register("NanObservation", Faulty, fault="observation")
 register("Raising", Faulty, fault="raise")
-register("Watched", Watched)
 register("Aim", Aim, action_space=Box(10, 20, (1,)), goal=17)
 register("AimGrid", Aim, action_space=Box(-2, 2, (2, 2), np.float64), goal=1)
 register("AimUnbounded", Aim, action_space=Box(-np.inf, np.inf, (1,)), goal=2)

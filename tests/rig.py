@@ -1,5 +1,6 @@
 """The two loops, joined by hand, so that a test can look at everything that passes between them."""
 
+import socket
 import subprocess
 import sys
 import time
@@ -25,7 +26,12 @@ def command(*words, **options):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def wait_for(condition, seconds=120):
@@ -39,6 +45,11 @@ def is_alive(process):
     with suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def newest_row(driver, run):
+    assert driver.poll() is None, driver.communicate()
+    return (run.metrics or [{}])[-1]
 
 
 @contextmanager
@@ -70,7 +81,7 @@ def training(out, *words, **options):
 class Rig:
     def __init__(self, actors=1, incarnation=0, **settings):
         self.job = job = config.resolve(sources.flatten(({"device": "cpu"} | settings).items(), "The test"))
-        self.roster = assign(job.plan, actors, incarnation, job.task.spaces.game)
+        self.roster = assign(job.plan, range(actors), incarnation, job.task.spaces.game)
         self.learner = self.new_learner()
         with job.code.active():
             self.actors = [Actor(job.settings, job.task, job.plan, share, job.device, 1) for share in self.roster]
@@ -78,7 +89,9 @@ class Rig:
 
     def new_learner(self):
         with self.job.code.active():
-            return Learner(self.job.settings, self.job.task.spaces, self.roster, self.job.device)
+            learner = Learner(self.job.settings, self.job.task.spaces, self.job.device)
+        learner.intake.seat(self.roster)
+        return learner
 
     def play(self, index=0):
         """The actor's next chunk, which the learner receives, or None if it is not allowed one."""

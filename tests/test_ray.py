@@ -104,19 +104,6 @@ def test_two_actors_learn_cartpole(tmp_path, words, device):
         assert run.summary["updates"] == (run.summary["env_steps"] - 1000) // 128 * 8
 
 
-def test_a_killed_actor_ends_the_run_with_its_name_a_checkpoint_and_the_other_environments_closed(tmp_path):
-    words = "env=probes:Watched-v0", "algorithm=ppo", "envs=4", "rollout=16", "actors=2", "dashboard=false"
-    with training(tmp_path / "run", *words) as (driver, family):
-        hosts = sorted((process for process in family if process.name().startswith("ray::Actor")), key=lambda p: p.pid)
-        hosts[-1].kill()
-        errors = driver.communicate(timeout=120)[1]
-        wait_for(lambda: not any(map(is_alive, family)), 5)
-    assert driver.returncode == 1 and re.search(r"Actor \d's process has died", errors)
-    assert find_checkpoint(tmp_path / "run").manifest["metrics"]["updates"] > 0
-    closed = [path.read_text() for path in tmp_path.glob("*-*") if not path.name.startswith(f"{driver.pid}-")]
-    assert closed == [os.environ["HOME"]] * 2
-
-
 def test_a_nan_in_an_actor_reaches_the_user_as_one_message(tmp_path):
     result = command(
         "train", "env=probes:NanReward-v0", "algorithm=dqn", "actors=1", "dashboard=false", "--out", tmp_path / "run"

@@ -99,7 +99,7 @@ def test_resuming_with_an_empty_store_brings_back_the_replay_from_disk(run, name
     save, start = LearnerWorker.save, LearnerWorker.start
     monkeypatch.setattr(LearnerWorker, "save", lambda self: (look(self), save(self))[1])
     trained = run(steps=1500, **CASES[name])
-    monkeypatch.setattr(LearnerWorker, "start", lambda self: (start(self), look(self)))
+    monkeypatch.setattr(LearnerWorker, "start", lambda self: (start(self), look(self))[0])
     resume(trained, stop={"env_steps": 1600})
     assert drawn[0] == drawn[1] != drawn[2]
 

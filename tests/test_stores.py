@@ -1,25 +1,36 @@
 """One suite for both forms of the replay service."""
 
 import socket
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 import redis
-from rig import contents
+from rig import contents, free_port
 
+from offbook.cluster import StopTraining, resume
 from offbook.cluster.redis_store import local_server, open_redis
-from offbook.cluster.stores import MemoryStore, without_password
-from offbook.core.errors import RunError, UserError
+from offbook.cluster.segments import read_span
+from offbook.cluster.stores import InProcess, without_password
+from offbook.core.checkpoints import find_checkpoint
+from offbook.core.chunks import decode
+from offbook.core.errors import RunError, StoreLost, UserError
 
 
 @pytest.fixture(params=["memory", "redis"])
-def store(request):
+def service(request):
     if request.param == "memory":
-        yield MemoryStore()
+        yield InProcess()
     else:
-        with open_redis(request.getfixturevalue("redis_url")) as store:
-            yield store
+        with open_redis(request.getfixturevalue("redis_url")) as service:
+            yield service
+
+
+@pytest.fixture
+def store(service):
+    return service.renew(0)
 
 
 def test_chunks_are_read_in_order_from_any_position_any_number_of_times(store):
@@ -34,25 +45,27 @@ def test_trimming_drops_only_what_was_named_and_positions_go_on(store):
     for chunk in (b"a", b"b", b"c"):
         store.append(chunk)
     store.trim(2)
-    assert (store.size(), store.read(0, 10), store.read(2, 10)) == (1, [(3, b"c")], [(3, b"c")])
+    assert (store.read(0, 10), store.read(2, 10)) == ([(3, b"c")], [(3, b"c")])
     store.trim(3)
     store.append(b"d")
     assert store.read(3, 10) == [(4, b"d")]
 
 
-def test_a_reset_store_is_empty_and_counts_on_from_the_position_given(store):
+def test_a_renewed_store_is_empty_and_counts_on_from_the_position_given(service, store):
     store.append(b"old")
-    store.post("weights", 9, b"old")
-    store.reset(2**40)
-    assert (store.size(), store.fetch("weights", 0)) == (0, None)
-    store.append(b"new")
-    assert store.read(2**40, 10) == [(2**40 + 1, b"new")]
+    store.post({"weights": (9, b"old")})
+    renewed = service.renew(2**40)
+    with suppress(StoreLost):
+        store.append(b"late")
+    assert (renewed.read(0, 9), renewed.fetch("weights", 0)) == ([], None)
+    renewed.append(b"new")
+    assert renewed.read(2**40, 10) == [(2**40 + 1, b"new")]
 
 
 def test_a_board_gives_its_newest_post_and_only_if_it_is_newer(store):
     assert store.fetch("weights", 0) is None
-    store.post("weights", 1, b"one")
-    store.post("weights", 5, b"five")
+    store.post({"weights": (1, b"one")})
+    store.post({"weights": (5, b"five"), "other": (9, b"")})
     assert store.fetch("weights", 0) == store.fetch("weights", 4) == (5, b"five")
     assert store.fetch("weights", 5, 0.01) is store.fetch("orders", 0) is None
 
@@ -60,7 +73,7 @@ def test_a_board_gives_its_newest_post_and_only_if_it_is_newer(store):
 def test_a_waiting_reader_is_woken(store):
     threading.Timer(0.05, store.append, [b"a"]).start()
     assert store.read(0, 1, 20) == [(1, b"a")]
-    threading.Timer(0.05, store.post, ["orders", 1, b"go"]).start()
+    threading.Timer(0.05, store.post, [{"orders": (1, b"go")}]).start()
     assert store.fetch("orders", 0, 20) == (1, b"go")
 
 
@@ -73,10 +86,10 @@ def test_nothing_is_lost_between_many_writers(store):
 
 
 def test_runs_share_a_redis_and_leave_nothing_in_it(redis_url):
-    with open_redis(redis_url) as first:
-        first.append(b"first")
-        with open_redis(redis_url) as second:
-            second.append(b"second")
+    with open_redis(redis_url) as one:
+        (first := one.renew(0)).append(b"first")
+        with open_redis(redis_url) as other:
+            (second := other.renew(0)).append(b"second")
             assert second.read(0, 9) == [(1, b"second")]
         assert first.read(0, 9) == [(1, b"first")]
     assert redis.Redis.from_url(redis_url).dbsize() == 0
@@ -91,15 +104,35 @@ def test_an_unreachable_redis_is_named_without_its_password_and_no_folder_is_mad
     assert not list(tmp_path.iterdir())
 
 
-def test_a_password_is_used_and_never_stored(run, redis_server):
-    with local_server() as url:
-        redis.Redis.from_url(url).config_set("requirepass", "hunter2")
-        with pytest.raises(UserError, match="password"):
-            run("cartpole-dqn", steps=1, redis=url)
-        assert not any(
-            b"hunter2" in data
-            for data in contents(run("cartpole-dqn", steps=1, redis=f"{url}?password=hunter2")).values()
-        )
+def test_a_password_and_tls_are_used_and_the_password_is_never_stored(run, redis_server, tmp_path, monkeypatch):
+    key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", free_port()
+    signing = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate]
+    subprocess.run(
+        [*signing, "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"], check=True, capture_output=True
+    )
+    with local_server() as server:
+        client = redis.Redis.from_url(server.url)
+        for name, value in {
+            "bind": "127.0.0.1",
+            "tls-cert-file": key.with_name(certificate.name),
+            "tls-key-file": key,
+            "tls-auth-clients": "no",
+            "tls-port": port,
+        }.items():
+            client.config_set(name, str(value))
+        client.config_set("requirepass", "hunter2")
+        address = f"127.0.0.1:{port}?ssl_ca_certs={certificate}"
+        for url, message in (
+            (f"rediss://{address}", "password"),
+            (f"rediss://:hunter2@127.0.0.1:{port}", "CERTIFICATE"),
+        ):
+            with pytest.raises(UserError, match=message) as caught:
+                run("cartpole-dqn", steps=1, redis=url)
+            assert "hunter2" not in str(caught.value)
+        trained = run("cartpole-dqn", steps=1, redis=f"rediss://:hunter2@{address}")
+        assert not any(b"hunter2" in data for data in contents(trained).values())
+        monkeypatch.setenv("OFFBOOK_REDIS_PASSWORD", "hunter2")
+        assert resume(trained, stop={"env_steps": 500}).summary["env_steps"] >= 500
 
 
 @pytest.mark.parametrize(
@@ -125,10 +158,38 @@ def test_the_store_changes_no_bit_of_a_run(run, redis_server):
     assert policies[0].read_bytes() == policies[1].read_bytes()
 
 
-@pytest.mark.parametrize(
-    ("fault", "message"), [("flushall", "lost the run's data"), ("shutdown", "Redis at .* has failed")]
-)
-def test_a_redis_that_forgets_or_dies_ends_the_run_with_a_message(run, redis_server, fault, message):
-    with local_server() as url, pytest.raises(RunError, match=message):
-        harm = getattr(redis.Redis.from_url(url), fault)
-        run("cartpole-ppo", steps=10**9, redis=url, progress=lambda status: status.metrics and harm())
+@pytest.mark.parametrize("preset", ["cartpole-ppo", "cartpole-dqn"])
+def test_an_inline_run_outlasts_a_redis_that_forgets_or_restarts_and_counts_each_chunk_once(run, redis_server, preset):
+    with local_server() as server:
+        harms = [server.start, lambda: redis.Redis.from_url(server.url).flushall()]
+
+        rows = []
+
+        def harm(metrics):
+            if metrics["restarts/store"] == 2:
+                raise StopTraining
+            rows.append(metrics["restarts/store"])
+            if harms and rows.count(2 - len(harms)) == 2:  # the second row since a fault shows that it has a new store
+                harms.pop()()
+
+        trained = run(preset, steps=0, stop={"seconds": 60}, redis=server.url, callbacks=[harm])
+    manifest = find_checkpoint(trained).manifest
+    assert trained.summary["stopped_by"] == "a callback"
+    if preset == "cartpole-dqn":
+        saved = [decode(data) for _, data in read_span(trained.path / "replay", (1, 2**62), manifest["segments"])]
+        assert len({chunk.stamp for chunk in saved}) * 256 == len(saved) * 256 == trained.summary["env_steps"]
+
+
+def test_a_redis_that_never_comes_back_ends_the_run_with_a_checkpoint_that_says_why(
+    run, redis_server, tmp_path, caplog
+):
+    with local_server() as server, pytest.raises(RunError, match=r"given up waiting for the replay service .*Redis at"):
+        run(
+            "cartpole-dqn",
+            steps=10**9,
+            redis=server.url,
+            faults={"wait_seconds": 1},
+            progress=lambda s: s.metrics and server.stop(),
+        )
+    assert "The replay service failed (Redis at" in caplog.text
+    assert resume(tmp_path / "run0", redis=None, stop={"env_steps": 1}).summary["replay_size"] > 0

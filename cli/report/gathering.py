@@ -20,7 +20,7 @@ from ...core.intervals import mean_and_ci95
 AXES = ("env_steps", "seconds")
 POINTS = 160  # in a curve
 MAX_RUNS = 10_000
-_NO_DIFFERENCE = ("seed", "first_index", "dashboard", "callbacks", "checkpoint_seconds", "log_info")
+_NO_DIFFERENCE = ("seed", "first_index", "dashboard", "callbacks", "checkpoint_seconds", "log_info", "ray_address")
 _INCIDENTAL = ("actors", "threads", "device", "redis", "stop", "evaluation", "source files")
 _IN_A_LABEL = 4
 

@@ -17,7 +17,7 @@ from ...core.settings import Copies, Fraction, RunSettings
 from ...core.spaces import Spaces
 from ...envs.games import make_game
 from ..optimiser import Adam
-from ..replay import Table, check_memory
+from ..replay import Table, replay_bytes
 from ..returns import advantages
 from . import Metrics
 
@@ -63,7 +63,6 @@ def architecture(settings: Settings, spaces: Spaces) -> Architecture:
 
 
 def plan(settings: Settings, spaces: Spaces) -> Plan:
-    check_memory(spaces.observations, settings.replay_capacity)
     if settings.gamma != 1:
         raise UserError("alphazero does not discount, so gamma must stay 1.")
     if settings.stop.episode_return is not None:
@@ -77,6 +76,8 @@ def plan(settings: Settings, spaces: Spaces) -> Plan:
         updates_per_step=settings.replay_ratio / settings.batch_size,
         learning_starts=settings.learning_starts,
         broadcast_every=settings.broadcast_every,
+        batch_size=settings.batch_size,
+        replay_bytes=replay_bytes(spaces.observations, settings.replay_capacity),
     )
 
 

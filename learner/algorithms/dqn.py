@@ -18,7 +18,7 @@ from ...core.plans import Plan
 from ...core.settings import Copies, Fraction, RunSettings
 from ...core.spaces import Spaces
 from ..optimiser import Adam
-from ..replay import check_memory, observation_bytes
+from ..replay import observation_bytes, replay_bytes
 from ..trajectories import Trajectories
 from . import Metrics
 
@@ -124,7 +124,6 @@ def architecture(settings: Settings, spaces: Spaces) -> Architecture:
 
 
 def plan(settings: Settings, spaces: Spaces) -> Plan:
-    check_memory(spaces.observations, settings.replay_capacity)
     # Every step may end an episode, and then brings the next one's start rows.
     if settings.replay_capacity < (least := settings.envs * (settings.rollout + 1) * (1 + spaces.observations.stack)):
         raise UserError(f"replay_capacity={settings.replay_capacity} cannot hold one rollout. Make it {least} or more.")
@@ -135,6 +134,8 @@ def plan(settings: Settings, spaces: Spaces) -> Plan:
         updates_per_step=settings.replay_ratio / (settings.batch_size * settings.prefetch),
         learning_starts=settings.learning_starts,
         broadcast_every=settings.broadcast_every,
+        batch_size=settings.batch_size,
+        replay_bytes=replay_bytes(spaces.observations, settings.replay_capacity),
     )
 
 

@@ -83,7 +83,9 @@ def architecture(settings: Settings, spaces: Spaces) -> Architecture:
 
 
 def plan(settings: Settings, spaces: Spaces) -> Plan:
-    return Plan(copies=settings.envs, rollout=settings.rollout, ahead=1 + settings.lag, on_policy=True)
+    batch = settings.envs * settings.rollout
+    minibatch = batch / math.ceil(batch / settings.minibatch_size)
+    return Plan(settings.envs, settings.rollout, ahead=1 + settings.lag, on_policy=True, batch_size=minibatch)
 
 
 class Algorithm:
