@@ -10,6 +10,7 @@ Columns: copy, start, observation, legal (if masked), action, reward, terminated
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,12 @@ class Rollouts:
     def __init__(self, task: EnvTask, plan: Plan, share: Assignment, threads: int, rng: np.random.Generator) -> None:
         self._task, self._plan, self._share, self._rng = task, plan, share, rng
         self._batch = task.make(range(share.copies.start + 1, share.copies.stop + 1), share.total_copies, threads)
-        self._view: View | None = None
+        try:
+            self._view = self._batch.start(rng)
+        except BaseException:
+            with suppress(Exception):
+                self.close()
+            raise
         self._started = False
 
     def reseat(self, share: Assignment) -> None:
@@ -41,7 +47,7 @@ class Rollouts:
         """Plays one rollout, yielding None after each step so that a slow environment can be interrupted."""
         space = self._task.spaces.actions
         policy, in_env = make_policy(description, space), 0.0
-        first = view = self._batch.start(self._rng) if self._view is None else self._view
+        first = view = self._view
         outputs, actions, steps = [network(view.observation)], [], []
         for _ in range(self._plan.rollout):
             actions.append(policy.explore(outputs[-1], view.legal, self._share, self._rng))

@@ -32,6 +32,10 @@ class Crew(Protocol):
     def actors(self) -> int:
         """Those that are playing."""
 
+    @property
+    def stalled(self) -> bool:
+        """Whether the learner has to wait for a store or for actors."""
+
     def restore(self, origin: Origin, replay: Iterable[list[Entry]]) -> None: ...
 
     def advance(self, seconds: float, steps: float) -> Report | None:
@@ -49,16 +53,24 @@ class Crew(Protocol):
 
 
 class Supply:
-    """Asks a service for a store until it gives one."""
+    """Asks a service for a store until it gives one that the learner can work with."""
 
     def __init__(self, service: Service, ledger: Ledger) -> None:
         self._service, self._ledger = service, ledger
         self._since = self._tried_at = float("-inf")
-        self.why = "the replay service"
+        self.outage: str | None = None  # what is being waited for, and why
 
-    def lose(self, cause: str) -> None:
-        fault = Fault("the replay service", "failed", cause, time.monotonic() - self._since)
-        self._ledger.enter("store", fault, "The run goes on once it answers")
+    def hear(self, lost: str | None) -> None:
+        """How a spell of the learner's work has gone."""
+        if lost and self.outage is None:  # or else it is still the same fault
+            fault = Fault("the replay service", "failed", lost, time.monotonic() - self._since)
+            self._ledger.enter("store", fault, "The run goes on once it answers")
+        elif lost:
+            self._tried_at = time.monotonic()
+        self._note(lost)
+
+    def _note(self, cause: str | None) -> None:
+        self.outage = cause and f"the replay service ({cause.rstrip('.')})"
 
     def renew(self, position: int) -> Store | None:
         if time.monotonic() - self._tried_at < 1:
@@ -66,7 +78,8 @@ class Supply:
         try:
             store = self._service.renew(position)
         except StoreLost as error:
-            self.why, self._tried_at = f"the replay service ({str(error).rstrip('.')})", time.monotonic()
+            self._tried_at = time.monotonic()
+            self._note(str(error))
             return None
         self._since = time.monotonic()
         return store
@@ -75,7 +88,7 @@ class Supply:
 class InlineCrew:
     """One actor and the learner, in strict turns, so that a step budget and a seed fix every bit."""
 
-    launched, actors = Launched(), 0
+    launched, actors, stalled = Launched(), 0, False
 
     def __init__(self, job: Job, service: Service, ledger: Ledger, incarnation: int, stack: ExitStack) -> None:
         self._job, self._supply, self._wait = job, Supply(service, ledger), Wait(job.settings.faults)
@@ -100,6 +113,7 @@ class InlineCrew:
 
     def advance(self, seconds: float, steps: float) -> Report | None:
         self._feed()
+        self._wait.check(self._supply.outage)
         learner, paused = self._learner, not self._joined
         if paused and not self._join():
             time.sleep(seconds)
@@ -110,14 +124,13 @@ class InlineCrew:
                 if not learner.step():
                     learner.publish()
                     self._actor.step()
-        if (report := learner.report()).store_lost:
-            self._joined = False
-            self._supply.lose(report.store_lost)
+        report = learner.report()
+        self._joined = not report.store_lost
+        self._supply.hear(report.store_lost)
         return report
 
     def _join(self) -> bool:
         store = self._supply.renew(self._learner.learner.position)
-        self._wait.check(None if store else lambda: self._supply.why)
         if store is not None:
             self.incarnation += 1
             roster = assign(self._job.plan, [0], self.incarnation, self._job.task.spaces.game)

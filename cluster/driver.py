@@ -53,6 +53,7 @@ class Driver:
         self._job, self._path, self._callbacks = job, path, callbacks
         self._progress, self._interrupted = progress, interrupted
         self._summary: dict[str, Any] | None = None
+        self._shown: dict[str, Any] = {}
         self._show_gauges: Callable[[dict[str, Any]], None] = lambda row: None
 
     def drive(self) -> bool:
@@ -82,15 +83,8 @@ class Driver:
             facts: dict[str, Any] = {"metrics": {}, "incarnation": -1} if last is None else last.manifest
             self._status = Status(path, job.settings, str(job.device), facts["metrics"].get("env_steps"), launched, {})
             self._progress(self._status)
-            spent = (
-                job.settings.stop.progress(*(facts["metrics"].get(name, 0) for name in ("seconds", "env_steps"))) == 1
-            )
-            if (
-                spent
-                and (path / runs.SUMMARY).exists()
-                and not (job.settings.callbacks or (job.settings.evaluation.wanted and not runs.Run(path).evaluations))
-            ):
-                return True  # as when a job that has finished is run again
+            if _is_finished(job.settings, path, facts["metrics"]):
+                return True
 
             self._ending = stack.enter_context(ExitStack())  # callbacks hear of the end once the simulators are closed
             self._ledger = Ledger(job.settings.faults, facts["metrics"])
@@ -101,6 +95,7 @@ class Driver:
                 try:
                     return self._train(fresh)
                 except LearnerLost:
+                    self._gauge(self._shown, stalled=True)
                     if self._interrupted():
                         return False
                 except Abandoned:
@@ -167,14 +162,27 @@ class Driver:
                 shown_at = time.monotonic()
                 self._show(recorder.latest)
 
+    def _gauge(self, row: dict[str, Any], stalled: bool) -> None:
+        """The last row would make a run that is waiting look well."""
+        self._shown, now = row, {f"restarts/{role}": count for role, count in self._ledger.restarts.items()}
+        idle = {name: 0 for name in row if stalled and name.endswith("_per_second")}
+        self._show_gauges(row | idle | now | {"actors": self._crew.actors})
+
     def _show(self, row: dict[str, Any]) -> None:
         if row:
-            self._show_gauges(row)
+            self._gauge(row, self._crew.stalled)
             self._progress(replace(self._status, metrics=row))
 
 
 def _newest(run: Path) -> Checkpoint | None:
     return Checkpoint.open(paths[-1]) if (paths := checkpoint_paths(run)) else None
+
+
+def _is_finished(settings: RunSettings, path: Path, metrics: dict[str, Any]) -> bool:
+    """As when a job that has ended is run again. A tracker or an evaluation may still have something to catch up on."""
+    spent = settings.stop.progress(metrics.get("seconds", 0), metrics.get("env_steps", 0)) == 1
+    unevaluated = settings.evaluation.wanted and not runs.Run(path).evaluations
+    return spent and (path / runs.SUMMARY).exists() and not (settings.callbacks or unevaluated)
 
 
 def _check_sendable(job: Job) -> None:

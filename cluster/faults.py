@@ -75,17 +75,19 @@ class Wait:
         self._since: float | None = None
         self._told_at = float("-inf")
 
-    def check(self, why: Callable[[], str] | None) -> None:
+    def check(self, why: str | Callable[[], str] | None) -> None:
+        """A function is called only when there is something to say."""
         now = time.monotonic()
         if why is None:
             self._since, self._told_at = None, float("-inf")
             return
+        text = why if callable(why) else lambda: why
         self._since = now if self._since is None else self._since
         if now - self._since > self._limit:
-            raise RunError(f"After {self._limit:g} s (faults.wait_seconds), the run has given up waiting for {why()}.")
+            raise RunError(f"After {self._limit:g} s (faults.wait_seconds), the run has given up waiting for {text()}.")
         if now - self._since >= _FIRST_NOTICE and now - self._told_at >= _NEXT_NOTICES:
             self._told_at = now
-            notice(f"Waiting for {why()}.")
+            notice(f"Waiting for {text()}.")
 
 
 @contextmanager

@@ -94,6 +94,8 @@ def _connected(before_start: Callable[[ExitStack], None], **options: Any) -> Ite
     command = " ".join(
         f"redis={without_password(word[6:])}" if word.startswith("redis=") else word for word in sys.argv
     )
+    if command != " ".join(sys.argv):  # the dashboard shows the driver's process, as `ps` does
+        ray._raylet.setproctitle(command)
     # The driver reports each fault in its own words.
     with _replaced(worker, "print_to_stdstream", lambda *arguments, **options: None):
         try:

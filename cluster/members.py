@@ -83,6 +83,7 @@ class Site:
 class Call(NamedTuple):
     method: str
     future: Future[Any]
+    ended: list[float]  # when, once it has
     patience: float  # the least that it is given, as a multiple of `faults.hang_seconds`
 
 
@@ -95,7 +96,7 @@ class Member:
         self.where: Whereabouts | None = None  # once it has a node
         self.built = False
         self.spawned_at = self._heard_at = self._asked_at = time.monotonic()
-        self._first_work_at: float | None = None
+        self._delivered: list[float] = []  # when it first did, and last
         self._track("hello", self._handle.hello.remote(), 10)
         home = str(Path.home()) if site.launched.private else None
         self._track("prepare", self._handle.prepare.remote(replace(site.job.code, objects={}), home), 10)
@@ -109,24 +110,33 @@ class Member:
     def _track(self, method: str, reference: Any, patience: float) -> None:
         if not self._calls:
             self._heard_at = time.monotonic()
-        self._calls.append(Call(method, future := reference.future(), patience))
-        future.add_done_callback(lambda _: self._site.stirred.set())
+        self._calls.append(call := Call(method, reference.future(), [], patience))
+        ended, stirred = call.ended, self._site.stirred
+
+        def note(future: Future[Any]) -> None:  # the driver may be busy, and look much later
+            ended.append(time.monotonic())
+            stirred.set()
+
+        call.future.add_done_callback(note)
+
+    def has_delivered(self) -> None:
+        """Only time in which it has got somewhere counts as work."""
+        self._delivered = [*self._delivered[:1], self._heard_at]
 
     def pending(self, *methods: str) -> int:
         return sum(call.method in methods for call in self._calls) if methods else len(self._calls)
 
     def receive(self, leniency: float = 1) -> Iterator[tuple[str, Any]]:
         """The results that have come, in order: `StoreLost` may be one. Raises a `Fault`, or an error that is final."""
-        while self._calls and self._calls[0].future.done():
-            method, future, _ = self._calls.popleft()
-            result, now = self._result(method, future), time.monotonic()
+        while self._calls and self._calls[0].ended:
+            method, future, (now,), _ = self._calls.popleft()
+            result = self._result(method, future)
             if method == "hello":
                 self.where = result
             else:
                 key = f"{self._role} {method}"
                 self._site.slowest[key] = max(self._site.slowest.get(key, 0), now - self._heard_at)
             self.built |= method == "build"
-            self._first_work_at = self._first_work_at or (now if method == "work" else None)
             self._heard_at, self._asking = now, None
             yield method, result
         if self._calls and self.where is not None:
@@ -151,7 +161,8 @@ class Member:
             return result
         result, printed = result
         if printed and not self._site.launched.echoes:
-            sys.stdout.write("".join(f"({self.name}) {line}\n" for line in printed.splitlines()))
+            with suppress(OSError, UnicodeError):  # the terminal may have closed
+                sys.stdout.write("".join(f"({self.name}) {line}\n" for line in printed.splitlines()))
         return result
 
     def _watch(self, call: Call, where: Whereabouts, leniency: float) -> None:
@@ -171,7 +182,7 @@ class Member:
             )
 
     def _fault(self, how: str, detail: str = "") -> Fault:
-        worked = 0.0 if self._first_work_at is None else self._heard_at - self._first_work_at
+        worked = self._delivered[-1] - self._delivered[0] if self._delivered else 0.0
         if how != "raised" and self.where is not None and self.where.node != self._site.node:
             with suppress(RayError):
                 if not any(node["Alive"] and node["NodeID"] == self.where.node for node in ray.nodes()):

@@ -40,6 +40,10 @@ def _is_heavy(spaces: Spaces) -> bool:
     return spaces.game or spaces.observations.has_image
 
 
+def actors_in_memory() -> int:
+    return max(1, int(0.8 * psutil.virtual_memory().available) // _ACTOR_BYTES)
+
+
 def default_actors(plan: Plan, task: Task, device: torch.device, cores: int) -> int:
     spaces, pace = task.spaces, task.pace
     if pace.wall >= SLOW_STEP:  # it is most of the work, and while one copy waits for a simulator another can run
@@ -70,7 +74,8 @@ def actors_on_cluster(
 ) -> int:
     """As many as the cluster holds now, beside the learner, and as the task can use."""
     placement = place_on_cluster(settings, device)
-    free = {name: amount - placement.learner_resources.get(name, 0) for name, amount in total.items()}
+    others = [placement.learner_resources, *[placement.evaluator_resources] * settings.evaluation.wanted]
+    free = {name: amount - sum(held.get(name, 0) for held in others) for name, amount in total.items()}
     fits = min(
         (int(free.get(name, 0) / amount) for name, amount in placement.actor_resources.items() if amount), default=1
     )

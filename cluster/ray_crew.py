@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from ..actors.evaluation import Result
 from ..core.devices import usable_cores
@@ -16,14 +17,15 @@ from .crew import SLICE, Crew, Supply
 from .faults import Abandoned, Fault, LearnerLost, Ledger, Wait
 from .launcher import Launched
 from .members import Member, Site
-from .placement import Placement, place, place_on_cluster
+from .placement import Placement, actors_in_memory, place, place_on_cluster
+from .ray_evaluator import RayEvaluator
 from .ray_store import RayService
 from .stores import Entry, Service, Store
 from .troupe import ARRIVAL, Troupe
-from .workers import EvaluationWorker, LearnerWorker, Origin, Report, Saved
+from .workers import LearnerWorker, Origin, Report, Saved
 
-_EVALUATION_SLICE = 2.0
 _SLOW_START = 30.0
+_PROOF = 15.0  # seconds within which the learner would find that a new store fails it too
 _SPARE_CALLERS = 16
 _VERSION_GAP = 10_000  # more than a learner can have made since its last report
 
@@ -35,6 +37,8 @@ class RayCrew:
         self._site, self._job, self._ledger, self._interrupted = site, site.job, ledger, interrupted
         self.launched = site.launched
         self._troupe, self._wait = Troupe(site, ledger, incarnation), Wait(site.job.settings.faults)
+        self._room = actors_in_memory() if self.launched.private else math.inf
+        self._troupe.wanted = self._fitting(self._troupe.wanted)
         weight_bytes = 4 * sum(map(math.prod, site.job.shapes.values()))
         self._memory = None if service else RayService(site, self._troupe.wanted + _SPARE_CALLERS, weight_bytes)
         self._supply = Supply(service or self._memory, ledger)  # type: ignore[arg-type]
@@ -46,11 +50,9 @@ class RayCrew:
         self._position = self._version = 0  # as the learner last reported them
         self._report: Report | None = None
         self._saved: Saved | None = None
-        self._evaluator: Member | None = None
-        self._policy: bytes | None = None  # that is being evaluated
-        self._begun: bytes | None = None  # that the evaluator has been given
-        self._result: Result | None = None
-        self._scaled_at = self._ready_at = time.monotonic()
+        self._evaluator = RayEvaluator(site, ledger, self._placement.evaluator_resources)
+        self._spared: int | None = None  # the actors that may stay, while the evaluator waits for what one of them has
+        self._scaled_at = self._ready_at = self._renewed_at = time.monotonic()
 
     @property
     def incarnation(self) -> int:
@@ -60,6 +62,10 @@ class RayCrew:
     def actors(self) -> int:
         return self._troupe.playing
 
+    @property
+    def stalled(self) -> bool:
+        return self._paused
+
     def _place(self) -> Placement:
         job = self._job
         settings = job.settings.model_copy(update={"actors": self._troupe.wanted})
@@ -67,9 +73,15 @@ class RayCrew:
             return place(settings, job.plan, job.task.spaces, job.device, usable_cores())
         return place_on_cluster(settings, job.device)
 
+    def _fitting(self, actors: int) -> int:
+        if actors > self._room:
+            notice(f"Training with {self._room} of {actors} actors: this machine's memory holds no more.")
+        return int(min(actors, self._room))
+
     def scale(self, actors: int) -> None:
-        self._troupe.wanted, self._scaled_at, self._short_told = actors, time.monotonic(), False
+        self._troupe.wanted, self._scaled_at, self._short_told = self._fitting(actors), time.monotonic(), False
         self._placement = self._place()
+        self._use(self._store)  # seats everyone again, with their new share of the cores
         if self._memory is not None and self._memory.callers < actors + _SPARE_CALLERS // 2:
             self._memory.callers = 2 * actors + _SPARE_CALLERS
             self._use(None)
@@ -80,7 +92,8 @@ class RayCrew:
 
     def restore(self, origin: Origin, replay: Iterable[list[Entry]]) -> None:
         self._use(None)
-        self._started, self._paused, self._told, self._report, self._policy = False, True, None, None, None
+        self._started, self._paused, self._told, self._report = False, True, None, None
+        self._evaluator.begin(None)
         resources, self._ready_at = self._placement.learner_resources, time.monotonic()
         # Unless it needs something, it stays on the one node whose loss would end the run anyway.
         options = {} if any(resources.values()) else self._site.beside_the_driver()
@@ -103,23 +116,26 @@ class RayCrew:
         """Waits up to this long for something to happen, and then looks at every worker."""
         self._site.pause(seconds)
         self._hear_learner()
-        learner, troupe, most = self._learner, self._troupe, None
-        assert learner is not None
-        if learner.where is None and any(self._placement.learner_resources.values()):
-            # Actors must not take what the learner is waiting for, nor keep it.
-            contested = any(self._placement.actor_resources.get(name) for name in self._placement.learner_resources)
-            most = (
-                0
-                if contested and time.monotonic() - learner.spawned_at > ARRIVAL
-                else troupe.placed
-                if contested
-                else None
-            )
-        self._tend_evaluator()
-        if self._store is None and self._started and not learner.pending("work"):
+        self._evaluator.tend()
+        assert self._learner is not None
+        if self._store is None and self._started and not self._learner.pending("work"):
             self._use(self._supply.renew(self._position))
-        troupe.tend(self._placement, most)
+            self._renewed_at = time.monotonic()
+        self._troupe.tend(self._placement, self._most_actors(self._learner))
         self._wait.check(self._lack())
+
+    def _most_actors(self, learner: Member) -> int | None:
+        """Actors must not take what the learner or the evaluator is waiting for, nor keep it."""
+        placement, evaluator, placed = self._placement, self._evaluator, self._troupe.placed
+        needs = [name for name, amount in placement.learner_resources.items() if amount]
+        if learner.where is None and any(map(placement.actor_resources.get, needs)):
+            return 0 if time.monotonic() - learner.spawned_at > ARRIVAL else placed
+        if not (evaluator.unplaced_seconds > ARRIVAL and any(evaluator.resources.values())):
+            self._spared = None
+        elif self._spared is None and placed > 1:
+            self._spared, lack = placed - 1, self._site.describe_lack(evaluator.resources)
+            notice(f"One actor makes way for the evaluation, which waits for {lack}.")
+        return self._spared
 
     def _hear_learner(self) -> None:
         assert self._learner is not None
@@ -128,6 +144,8 @@ class RayCrew:
                 self._started |= method == "start"
                 if method in ("start", "work", "save"):
                     self._take(result.report if method == "save" else result)
+                if method == "work":
+                    self._judge_store(result.store_lost)
                 self._saved = result if method == "save" else self._saved
         except Fault as fault:
             self._learner.kill()
@@ -140,10 +158,13 @@ class RayCrew:
         earlier = self._report.entries if self._report else []
         self._report = report._replace(entries=earlier + report.entries)
         self._position, self._version = report.position, report.metrics["version"]
-        self._troupe.store_answers += not report.store_lost
-        if report.store_lost and self._store is not None:
-            self._use(None)
-            self._supply.lose(report.store_lost)
+
+    def _judge_store(self, lost: str | None) -> None:
+        self._troupe.store_answers += not lost
+        if self._store is not None:
+            if lost:
+                self._use(None)
+            self._supply.hear(lost)
 
     def _lack(self) -> Callable[[], str] | None:
         """What the run cannot go on without, if it is more than a moment away."""
@@ -153,8 +174,12 @@ class RayCrew:
             self._short_told = True
             lack = site.describe_lack(placement.actor_resources)
             notice(f"Training with {troupe.placed} of {troupe.wanted} actors. Each of the rest waits for {lack}.")
-        if self._started and self._store is None and not (learner and learner.pending("work")):
-            return lambda: self._supply.why
+        if (
+            self._supply.outage
+            and self._started
+            and (self._store is None or time.monotonic() - self._renewed_at < _PROOF)
+        ):
+            return lambda: str(self._supply.outage)
         self._ready_at = time.monotonic() if troupe.ready and self._started else self._ready_at
         stalled = time.monotonic() - self._ready_at
         if not self.launched.private and stalled > ARRIVAL:
@@ -201,49 +226,27 @@ class RayCrew:
         self._ledger.clear("learner")
         return saved
 
-    def _tend_evaluator(self) -> None:
-        if not self._job.settings.evaluation.wanted:
-            return
-        if self._evaluator is None:
-            self._evaluator = Member(self._site, hosts.Evaluator, "evaluator", self._placement.evaluator_resources)
-            self._evaluator.build(EvaluationWorker)
-            self._begun = None
-        try:
-            for method, result in self._evaluator.receive(self._ledger.leniency("evaluator")):
-                if method == "work" and result is not None and self._begun is self._policy:
-                    self._result, self._policy = result, None
-        except Fault as fault:
-            self._evaluator.kill()
-            self._evaluator = None
-            self._ledger.enter("actor", fault, "It is being replaced")
-            return
-        if self._policy is not None and not self._evaluator.pending("work"):
-            self._evaluator.send("work", _EVALUATION_SLICE, None if self._begun is self._policy else self._policy)
-            self._begun = self._policy
-
     def evaluate(self, policy: bytes) -> None:
-        self._policy, self._result = policy, None
-        self._tend_evaluator()
+        self._evaluator.begin(policy)
+        self._evaluator.tend()
 
     def evaluation(self, wait: bool) -> Result | None:
+        evaluator = self._evaluator
         if wait:  # the run is over but for this, so the others are of no more use
             self._troupe.dismiss()
             self._site.pause(SLICE)
             self._troupe.see_off()
-            self._tend_evaluator()
-            unplaced = self._evaluator is not None and self._evaluator.where is None and not self.launched.private
-            needs = self._placement.evaluator_resources
-            self._wait.check(
-                (lambda: f"a node for the evaluation, with {self._site.describe_lack(needs)}") if unplaced else None
-            )
-        result, self._result = self._result, None
-        return result
+            evaluator.tend()
+            lack = partial(self._site.describe_lack, evaluator.resources)
+            unplaced = evaluator.unplaced_seconds > ARRIVAL
+            self._wait.check((lambda: f"a node for the evaluation, with {lack()}") if unplaced else None)
+        return evaluator.take_result()
 
     def dismiss(self) -> None:
         """Gives the actors a while to close their environments."""
         self._troupe.dismiss()
-        if self._evaluator is not None:
-            self._troupe.let_go(self._evaluator)
+        if self._evaluator.member is not None:
+            self._troupe.let_go(self._evaluator.member)
         if self._learner is not None:
             self._learner.kill()
         while not self._troupe.see_off():

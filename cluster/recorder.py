@@ -50,6 +50,7 @@ class Recorder:
         self._number = 0 if last is None else int(last.path.name)
         self._due = self._row.get("seconds", 0.0) + job.settings.checkpoint_seconds
         self._saving = self._row.get("time/checkpoints", 0.0)
+        check_owner()
         (path / runs.SUMMARY).unlink(missing_ok=True)
         (path / runs.REPLAY).mkdir(exist_ok=True)
         segments.drop_after(path / runs.REPLAY, facts["replayed"][1])
@@ -62,6 +63,7 @@ class Recorder:
         self._due = min(self._due, self._row.get("seconds", 0.0) + _SOON)
 
     def follow(self, report: Report) -> None:
+        self._check_owner()
         self._keep(report)
         if self.evaluations.collect(wait=False):
             self._prune()

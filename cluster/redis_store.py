@@ -129,7 +129,7 @@ class RedisService:
 
 def _server(url: str, shown: str) -> Server:
     options: dict[str, Any] = dict(parse_url(url))
-    options["password"] = options.get("password") or os.environ.get(PASSWORD_VARIABLE)
+    options["password"] = options.get("password") or (None if shown == "local" else os.environ.get(PASSWORD_VARIABLE))
     if "ssl_ca_certs" in options:  # other nodes need not have the file
         options["ssl_ca_data"] = Path(options.pop("ssl_ca_certs")).read_text()
     return Server(shown, options)

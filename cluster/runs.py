@@ -115,6 +115,8 @@ def tidy(run: Path) -> None:
     """Removes what a driver that was killed had half written, or half deleted."""
     for leftover in (*run.glob("checkpoints/.*.partial"), *run.glob("checkpoints/.*.dropped")):
         shutil.rmtree(leftover)
+    for leftover in run.glob(f"{REPLAY}/.*.partial"):
+        leftover.unlink()
 
 
 def prune(run: Path, spared: str | None = None) -> Path:

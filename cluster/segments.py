@@ -6,6 +6,7 @@ Each chunk follows its position (8 bytes), its length and its CRC-32 (4 bytes ea
 
 import os
 import struct
+import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -69,7 +70,7 @@ def _checksum(position: int, chunk: bytes) -> int:
 
 class SegmentWriter:
     def __init__(self, folder: Path) -> None:
-        self._partial = folder / ".open.partial"
+        self._partial = folder / f".{uuid.uuid4().hex}.partial"  # its own, should another driver take over
         self._file: BinaryIO | None = None
         self._span = 0, 0
 

@@ -82,15 +82,15 @@ class Troupe:
     def _hear(self) -> None:
         for number, player in list(self._players.items()):
             try:
-                for method, result in list(player.member.receive(self._ledger.leniency(player.member.name))):
+                for method, result in player.member.receive(self._ledger.leniency(player.member.name)):
                     if isinstance(result, StoreLost):
                         self._doubt(player, str(result))
                         self._reseat(number)  # a chunk of its may be missing
                     elif method == "work" and result:
                         player.cut_off_at = None
+                        player.member.has_delivered()
             except Fault as fault:
                 self._release(number, gently=fault.how in ("raised", _CUT_OFF))
-                self._reseat(number)
                 self._ledger.enter("actor", fault, "It is being replaced")
         self.see_off()
 
@@ -117,6 +117,7 @@ class Troupe:
 
     def _release(self, number: int, gently: bool = True) -> None:
         self.let_go(self._players.pop(number).member, gently)
+        self._reseat(number)
 
     def let_go(self, member: Member, gently: bool = True) -> None:
         if gently and member.where is not None and (member.built or member.name == "evaluator"):  # it may have copies

@@ -91,7 +91,7 @@ class ActorWorker:
         self._actor: Actor | None = None
         self._follower: Follower | None = None
         self._fault: ActorError | None = None
-        self._steps = 0
+        self._steps = self._chunks = 0
 
     def seat(self, share: Assignment, placement: Placement, store: Store) -> None:
         job = self._job
@@ -127,11 +127,11 @@ class ActorWorker:
             chunk = actor.step()
         if chunk is not None:
             follower.store.append(chunks.encode(chunk))
-            self._steps += chunk.steps
+            self._steps, self._chunks = self._steps + chunk.steps, self._chunks + 1
 
     def work(self, seconds: float) -> bool:
-        """Returns whether it has a store to work with."""
-        end = time.monotonic() + seconds
+        """Returns whether it has sent a chunk."""
+        end, before = time.monotonic() + seconds, self._chunks
         if self._fault is not None:
             raise self._fault
         try:
@@ -141,7 +141,7 @@ class ActorWorker:
             self._follower = None  # until it is seated again
             time.sleep(max(0, end - time.monotonic()))
             raise
-        return self._follower is not None
+        return self._chunks > before
 
     def progress(self) -> str:
         if self._actor is None:

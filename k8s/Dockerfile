@@ -11,6 +11,8 @@ RUN sh /opt/offbook/k8s/install.sh
 RUN useradd --create-home --uid 1000 offbook && echo '{}' > /home/offbook/ray_bootstrap_config.yaml
 USER 1000
 WORKDIR /home/offbook
+# Where GKE mounts the GPU's driver.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 # Ray posts a report even when its statistics are off, so that goes to loopback.
 # A job that is stopped gets 25 seconds, and not Ray's 3, to write its checkpoint.
 ENV RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/ RAY_JOB_STOP_WAIT_TIME_S=25

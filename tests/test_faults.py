@@ -157,6 +157,17 @@ def test_an_actor_that_alone_cannot_reach_redis_is_named_and_not_waited_for_in_s
     assert result.returncode == 1 and "Actor 0 cannot reach the replay service.\nRedis at local" in result.stderr
 
 
+@pytest.mark.slow
+def test_a_killed_evaluator_is_replaced_and_evaluations_go_on(tmp_path):
+    run, words = Run(tmp_path / "run"), ("actors=1", "dashboard=false", "evaluation.every_seconds=1")
+    with training(run.path, "cartpole-ppo", *words) as (driver, family):
+        wait_for(lambda: run.evaluations)
+        next(process for process in family if is_alive(process) and process.name().startswith("ray::Evaluator")).kill()
+        wait_for(lambda: newest_row(driver, run)["restarts/actor"] == 1)
+        before = len(run.evaluations)
+        wait_for(lambda: len(run.evaluations) > before)
+
+
 def test_lost_nodes_and_faults_that_are_far_apart_never_add_up():
     ledger = faults.Ledger(FaultSettings(restarts=1), {"restarts/actor": 5})
     for how, worked in [("lost its node", 0), ("died", 25), ("raised", 400)] * 3:
@@ -196,7 +207,7 @@ def test_a_replaced_actors_chunks_raise_no_allowance_and_only_a_replay_takes_the
 
 def test_the_earlier_of_two_drivers_stops_where_locks_do_not_work(run, tmp_path, monkeypatch):
     monkeypatch.setattr("offbook.cluster.runs._try_lock", lambda file: None)
-    first = run("cartpole-ppo", steps=1)
+    first = run("cartpole-dqn", steps=1)
 
     def intrude(metrics):
         resume(first, stop={"env_steps": 2048})
@@ -204,6 +215,7 @@ def test_the_earlier_of_two_drivers_stops_where_locks_do_not_work(run, tmp_path,
     with pytest.raises(RunError, match=r"taken .* over"):
         resume(first, stop={"env_steps": 10**9}, callbacks=[intrude])
     assert first.summary["env_steps"] == find_checkpoint(first).manifest["metrics"]["env_steps"] == 2048
+    assert_sound(first)
 
 
 FULL_DISK = """
@@ -284,3 +296,24 @@ def test_memory_is_flat_while_twenty_times_the_replay_goes_through(run, name):
         [size for steps, size in used.items() if low < steps <= high] for low, high in ((0, 20_000), (20_000, 10**6))
     )
     assert min(late[-2:]) - max(early) < 200_000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("store", ["redis=null", REDIS])
+def test_so_is_that_of_every_process_of_a_run_through_ray(tmp_path, store):
+    run, used = Run(tmp_path / "run"), []
+    words = (
+        "replay_capacity=50_000",
+        "replay_ratio=0.25",
+        "envs=32",
+        "actors=1",
+        "dashboard=false",
+        "checkpoint_seconds=1",
+    )
+    with training(run.path, "cartpole-dqn", *words, store) as (driver, _):
+        for steps in (300_000, 1_300_000):
+            wait_for(lambda steps=steps: newest_row(driver, run)["env_steps"] > steps)
+            used.append(
+                [held.memory_full_info().uss for held in (driver, *(processes(driver, role)[0] for role in TITLES))]
+            )
+    assert (np.diff(used, axis=0) < 15e6).all(), used  # those million steps are 35 MB

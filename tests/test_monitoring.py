@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -77,6 +78,10 @@ def test_every_query_has_data_and_the_dashboard_shows_named_actors_their_logs_an
                 page.get_by_text(re.compile("env_steps.*updates")).first.wait_for()
                 jobs = page.request.get(f"{address}/api/jobs/").text()
                 assert "connect4-alphazero" in jobs and "hunter2" not in jobs
+                (node,) = page.request.get(f"{address}/nodes?view=summary").json()["data"]["summary"]
+                processes = partial(page.request.get, f"{address}/nodes/{node['raylet']['nodeId']}")
+                wait_for(lambda: "connect4-alphazero" in processes().text())
+                assert "hunter2" not in processes().text()
                 assert (
                     subprocess.run(
                         ["grep", "-rq", "hunter2", own / "ray/session_latest/logs", tmp_path / "selfplay"]

@@ -11,7 +11,7 @@ import redis
 from rig import contents, free_port
 
 from offbook.cluster import StopTraining, resume
-from offbook.cluster.redis_store import local_server, open_redis
+from offbook.cluster.redis_store import RedisStore, local_server, open_redis
 from offbook.cluster.segments import read_span
 from offbook.cluster.stores import InProcess, without_password
 from offbook.core.checkpoints import find_checkpoint
@@ -178,6 +178,19 @@ def test_an_inline_run_outlasts_a_redis_that_forgets_or_restarts_and_counts_each
     if preset == "cartpole-dqn":
         saved = [decode(data) for _, data in read_span(trained.path / "replay", (1, 2**62), manifest["segments"])]
         assert len({chunk.stamp for chunk in saved}) * 256 == len(saved) * 256 == trained.summary["env_steps"]
+
+
+def test_a_store_that_can_be_made_but_not_used_for_a_while_is_one_fault(run, redis_server, monkeypatch):
+    failures, post = iter(range(3)), RedisStore.post
+
+    def failing(self, posts):
+        if next(failures, None) is not None:
+            raise StoreLost("No route")
+        post(self, posts)
+
+    monkeypatch.setattr(RedisStore, "post", failing)
+    monkeypatch.setenv("OFFBOOK_REDIS_PASSWORD", "of another server")
+    assert run("cartpole-ppo", steps=1, redis="local", faults={"restarts": 1}).summary["restarts/store"] == 1
 
 
 def test_a_redis_that_never_comes_back_ends_the_run_with_a_checkpoint_that_says_why(

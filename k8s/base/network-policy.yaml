@@ -25,7 +25,7 @@ spec:
     - from:
         - namespaceSelector: {}
           podSelector:
-            matchLabels: {app.kubernetes.io/name: kuberay-operator}
+            matchLabels: {app.kubernetes.io/component: kuberay-operator}
       ports: [{port: 8265}]
     - from:
         - namespaceSelector: {}

@@ -1,4 +1,5 @@
 # For a Prometheus in the job's namespace, which may list pods. Mount the Ray cluster's token Secret at /etc/ray.
+# KubeRay makes a new one with each cluster: for one that lasts, name your own in the RayJob's authOptions.secretName.
 global:
   scrape_interval: 15s
 scrape_configs:
