@@ -52,6 +52,7 @@ class Site:
         custom = {key: amount for key, amount in resources.items() if amount and key not in ("CPU", "GPU", "memory")}
         options |= {"num_cpus": resources.get("CPU", 0), "num_gpus": resources.get("GPU", 0), "resources": custom}
         options |= {"name": f"{self.name}/{name}#{next(_serials)}", "memory": resources.get("memory") or None}
+        options["enable_task_events"] = False  # Ray would keep a record of each of millions of calls
         return _remote(kind).options(**options).remote(*arguments)
 
     def beside_the_driver(self) -> dict[str, Any]:
