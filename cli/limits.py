@@ -1,7 +1,6 @@
 """Whether the actors or the learner hold a run back, and what to change."""
 
 from ..cluster.driver import Status
-from ..core.devices import usable_cores
 from .messages import command
 
 _SETTLED_SECONDS = 8
@@ -32,7 +31,7 @@ def _more_actors(status: Status) -> str:
         return "Not all of them have a node yet. Add nodes."
     if playing >= most:
         return "Each has one copy of the environment. Resume with a larger envs, and more actors."
-    if status.ray.private and playing >= usable_cores():
+    if status.ray.private and playing >= status.actors_for_cores:
         return "They have every core. Use a larger machine, or a cluster."
-    more = min(2 * playing, most, usable_cores() if status.ray.private else most)
+    more = min(2 * playing, most, status.actors_for_cores if status.ray.private else most)
     return f"Try: {command('scale', status.run, f'actors={more}')}"

@@ -110,11 +110,12 @@ def _watch(start: Callable[[Any], Any]) -> None:
         with Display() as display:
             run = start(display.show)
     except Interrupted as stopped:
-        saved = "with a checkpoint" if _has_checkpoint(stopped.run.path) else "before it had begun"
+        steps = _saved_steps(stopped.run.path)
+        saved = "before it had begun" if steps is None else f"with a checkpoint at {steps:,} steps"
         _tell(f"Stopped, {saved}. To go on: {command('resume', stopped.run.path)}")
         raise typer.Exit(128 + stopped.signal_number) from None
     except RunError as error:
-        if display.run is None or not _has_checkpoint(display.run):
+        if display.run is None or not _saved_steps(display.run):
             raise
         raise RunError(f"{error}\nTo go on from the last checkpoint: {command('resume', display.run)}") from None
     print(describe_summary(run.path, run.summary, display.resumed_at))
@@ -299,8 +300,10 @@ def copy(
     print(f"Wrote {file}. Edit it, and train with algorithm={file}")
 
 
-def _has_checkpoint(run: Path) -> bool:
-    return any(run.glob("checkpoints/[0-9]*"))
+def _saved_steps(run: Path) -> int | None:
+    from ..core.checkpoints import checkpoint_paths, find_checkpoint
+
+    return find_checkpoint(run).manifest["metrics"]["env_steps"] if checkpoint_paths(run) else None
 
 
 def _tell(message: str) -> None:

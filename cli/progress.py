@@ -19,6 +19,7 @@ from .messages import clock, figure, score_of
 _LINE_SECONDS = 5
 _ADVICE_SECONDS = 30
 _RATE_ROWS = 10  # speeds are averaged over this many rows, since work arrives in bursts
+_DISRUPTIONS = "actors", "restarts/actor", "restarts/learner", "restarts/store"
 _BARS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 40
 
@@ -88,7 +89,8 @@ class Display:
             self._rows.clear()
             self._printed_at = float("-inf")
         self._rows.append(metrics)
-        limit = describe_limit(status)
+        steady = all(row[name] == metrics[name] for row in self._rows for name in _DISRUPTIONS)
+        limit = describe_limit(status) if steady else None  # the waiting that a fault causes says nothing of balance
         name, value, score = score_of(metrics)
         if value is not None:
             self._scores.append(value)

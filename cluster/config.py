@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 from ..core import code
 from ..core.code import Code
 from ..core.devices import choose_device, usable_cores
-from ..core.errors import UserError, suggest
+from ..core.errors import UserError, notice, suggest
 from ..core.networks import Architecture, Network
 from ..core.plans import Plan
 from ..core.settings import EnvSettings, RunSettings
@@ -133,7 +133,7 @@ def _resolve(flat: Flat, inherited: Flat, gathered: Code) -> Job:
             defaults = module.defaults(task.spaces)
         except UserError as error:
             raise UserError(f"algorithm={name} does not fit env={code.short(flat['env'])}: {error}") from None
-        if flat.get("network.kind") in ("mlp", "residual-mlp") or flat.get("network.trunk"):
+        if flat.get("network.trunk"):
             defaults.pop("network.kind", None)
         settings = validate(module.Settings, defaults | inherited | flat)
         plan, architecture = module.plan(settings, task.spaces), module.architecture(settings, task.spaces)
@@ -168,6 +168,9 @@ def check_actors(actors: int, plan: Plan, task: Task) -> None:
 def _check_local(settings: RunSettings) -> None:
     if settings.ray_address:
         raise UserError("actors=0 runs without Ray, so ray_address would do nothing. Give actors=N, or actors=null.")
+    unused = [f"actor_resources.{key}" for key in settings.actor_resources if key != "CPU"]
+    if unused := unused + [f"learner_resources.{key}" for key in settings.learner_resources]:
+        notice(f"Nothing is reserved on one machine, so {', '.join(unused)} will apply only on a cluster.")
 
 
 def _check_cluster(settings: RunSettings) -> None:

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from ..actors.evaluation import Result
 from ..core.devices import restoring_generators, threads, usable_cores
-from ..core.errors import StoreLost, UserError
+from ..core.errors import StoreLost, UserError, notice
 from ..core.plans import assign
 from .config import Job
 from .faults import Fault, Ledger, Wait, watchdog
@@ -64,9 +64,11 @@ class Supply:
         """How a spell of the learner's work has gone."""
         if lost and self.outage is None:  # or else it is still the same fault
             fault = Fault("the replay service", "failed", lost, time.monotonic() - self._since)
-            self._ledger.enter("store", fault, "The run goes on once it answers")
+            self._ledger.enter("store", fault, "It is being waited for")
         elif lost:
             self._tried_at = time.monotonic()
+        elif self.outage:
+            notice("The replay service is back.")
         self._note(lost)
 
     def _note(self, cause: str | None) -> None:

@@ -11,6 +11,7 @@ import cloudpickle
 
 from ..core import kept_code
 from ..core.checkpoints import LEARNER, POLICY, Checkpoint, checkpoint_paths, damaged, write_atomically
+from ..core.devices import usable_cores
 from ..core.errors import RunError, UserError, notice
 from ..core.settings import RunSettings
 from ..core.snapshots import Snapshot
@@ -20,6 +21,7 @@ from .config import Job
 from .crew import SLICE, Crew, inline_crew
 from .faults import Abandoned, LearnerLost, Ledger
 from .launcher import Launched, joined_ray, private_ray
+from .placement import actors_for_cores
 from .recorder import Recorder
 from .scaling import Listener
 from .stores import Entry, Service
@@ -38,6 +40,7 @@ class Status:
     device: str
     resumed_at: int | None  # the steps in the checkpoint that it began from
     ray: Launched
+    actors_for_cores: int  # how many would keep this machine busy
     metrics: dict[str, Any]
 
 
@@ -75,13 +78,15 @@ class Driver:
                 launched = stack.enter_context(joined_ray(job.cluster))
                 self._job = job = config.settle(job, launched.resources)
             self._check_owner = stack.enter_context(runs.locked(path))
+            self._listener = stack.enter_context(closing(Listener(path, job.cluster is not None)))
             if (last := _newest(path)) is not None:
                 _check_restorable(job, path, last)
             runs.tidy(path)
             self._write_config()
             self._code = kept_code.keep(path, job.code)
             facts: dict[str, Any] = {"metrics": {}, "incarnation": -1} if last is None else last.manifest
-            self._status = Status(path, job.settings, str(job.device), facts["metrics"].get("env_steps"), launched, {})
+            resumed_at, room = facts["metrics"].get("env_steps"), actors_for_cores(job.task, usable_cores())
+            self._status = Status(path, job.settings, str(job.device), resumed_at, launched, room, {})
             self._progress(self._status)
             if _is_finished(job.settings, path, facts["metrics"]):
                 return True
@@ -89,7 +94,6 @@ class Driver:
             self._ending = stack.enter_context(ExitStack())  # callbacks hear of the end once the simulators are closed
             self._ledger = Ledger(job.settings.faults, facts["metrics"])
             self._crew = self._hire(stack, service, launched, facts["incarnation"] + 1)
-            self._listener = stack.enter_context(closing(Listener(path, job.cluster is not None)))
             self._begun = False
             while True:
                 try:
@@ -112,7 +116,13 @@ class Driver:
 
         name = self._path.resolve().name
         self._status, self._show_gauges = replace(self._status, ray=launched), Gauges(name).show
-        return stack.enter_context(ray_crew(job, service, self._ledger, incarnation, name, launched, self._interrupted))
+        return stack.enter_context(ray_crew(job, service, self._ledger, incarnation, name, launched, self._meanwhile))
+
+    def _meanwhile(self) -> None:
+        """While a learner is being started, which may mean a long wait for its node."""
+        if self._interrupted():
+            raise Abandoned
+        self._listener.serve(self._scale)
 
     def _write_config(self) -> None:
         write_atomically(self._path / runs.CONFIG, config.to_yaml(config.stored_form(self._job.settings)))

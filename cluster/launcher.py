@@ -39,6 +39,7 @@ class Launched(NamedTuple):
     private: bool = False
     echoes: bool = True  # Ray itself shows what its workers print
     resources: dict[str, float] = {}  # a cluster's, in all  # noqa: RUF012
+    lost: Callable[[], list[str]] = list  # the processes of a private Ray that it cannot do without, and has lost
 
 
 def cluster_address(ray_address: str | None) -> str | None:
@@ -95,7 +96,7 @@ def _connected(before_start: Callable[[ExitStack], None], **options: Any) -> Ite
         f"redis={without_password(word[6:])}" if word.startswith("redis=") else word for word in sys.argv
     )
     if command != " ".join(sys.argv):  # the dashboard shows the driver's process, as `ps` does
-        ray._raylet.setproctitle(command)
+        ray._raylet.setproctitle(command)  # type: ignore[attr-defined]
     # The driver reports each fault in its own words.
     with _replaced(worker, "print_to_stdstream", lambda *arguments, **options: None):
         try:
@@ -141,9 +142,17 @@ def private_ray(dashboard: bool, cpus: int = 0) -> Iterator[Launched]:
                 object_store_memory=_OBJECT_STORE_BYTES,
             ) as context,
         ):
-            janitor.mind(worker.global_worker.node.get_session_dir_path())
+            node = worker.global_worker.node
+            janitor.mind(node.get_session_dir_path())
+            vital = {name: node.all_processes[name][0].process for name in ("gcs_server", "raylet")}
             address = f"http://{context.dashboard_url}" if context.dashboard_url else None
-            yield Launched(address, os.environ.get("RAY_AUTH_TOKEN_PATH"), private=True, echoes=False)
+            yield Launched(
+                address,
+                os.environ.get("RAY_AUTH_TOKEN_PATH"),
+                private=True,
+                echoes=False,
+                lost=lambda: [name for name, process in vital.items() if process.poll() is not None],
+            )
 
 
 def check_reachable(address: str) -> None:

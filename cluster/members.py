@@ -26,8 +26,10 @@ from .config import Job
 from .faults import Fault
 from .hosts import Whereabouts
 from .launcher import Launched
+from .stores import ANSWER_SECONDS
 
 SILENCE = 3.0  # seconds after which its node is asked whether a worker is frozen
+_LEAST_HANG = ANSWER_SECONDS + 2  # a worker that is waiting for a frozen store says so before this
 _serials = itertools.count(1)  # Ray's names must differ, also from those of actors that are still dying
 _remote = cache(ray.remote)
 
@@ -47,6 +49,8 @@ class Site:
         self.stirred.wait(seconds)
         time.sleep(0.002 + self.crowd / 5000)  # each look at a large crowd is then worth its while
         self.stirred.clear()
+        if lost := self.launched.lost():
+            raise RunError(f"Ray's own process {lost[0]} has died, and every worker depends on it.")
 
     def spawn(self, kind: type, name: str, resources: dict[str, float], *arguments: Any, **options: Any) -> Any:
         custom = {key: amount for key, amount in resources.items() if amount and key not in ("CPU", "GPU", "memory")}
@@ -177,7 +181,7 @@ class Member:
             if asked.exception() is None and asked.result():
                 raise self._fault("was frozen")
         usual = site.slowest.get(f"{self._role} {call.method}", 0)
-        if silent > leniency * max(call.patience * site.job.settings.faults.hang_seconds, 10 * usual):
+        if silent > leniency * max(call.patience * site.job.settings.faults.hang_seconds, 10 * usual, _LEAST_HANG):
             raise self._fault(
                 "hung", f"It gave no sign for {silent:.0f} s. If it is only slow, raise faults.hang_seconds."
             )

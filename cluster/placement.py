@@ -44,11 +44,17 @@ def actors_in_memory() -> int:
     return max(1, int(0.8 * psutil.virtual_memory().available) // _ACTOR_BYTES)
 
 
+def actors_for_cores(task: Task, cores: int) -> int:
+    """While one copy waits for a simulator, another can run."""
+    pace = task.pace
+    busy = (pace.cpu + _OWN_STEP) / (pace.wall + _OWN_STEP) if pace.wall >= SLOW_STEP else 1
+    return round(cores / min(1, busy))
+
+
 def default_actors(plan: Plan, task: Task, device: torch.device, cores: int) -> int:
     spaces, pace = task.spaces, task.pace
-    if pace.wall >= SLOW_STEP:  # it is most of the work, and while one copy waits for a simulator another can run
-        busy = (pace.cpu + _OWN_STEP) / (pace.wall + _OWN_STEP)
-        most = max(1, min(round(cores / min(1, busy)), psutil.virtual_memory().available // 2 // _ACTOR_BYTES))
+    if pace.wall >= SLOW_STEP:  # it is most of the work
+        most = max(1, min(actors_for_cores(task, cores), psutil.virtual_memory().available // 2 // _ACTOR_BYTES))
         return math.ceil(plan.copies / math.ceil(plan.copies / most))  # the fewest that are as fast
     if device.type == "cuda" and _is_heavy(spaces):
         most = min(GPU_ACTORS, cores - 1)

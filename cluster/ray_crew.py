@@ -14,7 +14,7 @@ from ..core.plans import Assignment
 from . import hosts
 from .config import Job
 from .crew import SLICE, Crew, Supply
-from .faults import Abandoned, Fault, LearnerLost, Ledger, Wait
+from .faults import Fault, LearnerLost, Ledger, Wait
 from .launcher import Launched
 from .members import Member, Site
 from .placement import Placement, actors_in_memory, place, place_on_cluster
@@ -32,9 +32,9 @@ _VERSION_GAP = 10_000  # more than a learner can have made since its last report
 
 class RayCrew:
     def __init__(
-        self, site: Site, service: Service | None, ledger: Ledger, incarnation: int, interrupted: Callable[[], bool]
+        self, site: Site, service: Service | None, ledger: Ledger, incarnation: int, meanwhile: Callable[[], None]
     ) -> None:
-        self._site, self._job, self._ledger, self._interrupted = site, site.job, ledger, interrupted
+        self._site, self._job, self._ledger, self._meanwhile = site, site.job, ledger, meanwhile
         self.launched = site.launched
         self._troupe, self._wait = Troupe(site, ledger, incarnation), Wait(site.job.settings.faults)
         self._room = actors_in_memory() if self.launched.private else math.inf
@@ -45,7 +45,7 @@ class RayCrew:
         self._placement = self._place()
         self._store: Store | None = None
         self._learner: Member | None = None
-        self._started = self._paused = self._short_told = False
+        self._started = self._paused = self._short_told = self._checkpointed = False
         self._told: tuple[Store, list[Assignment]] | None = None
         self._position = self._version = 0  # as the learner last reported them
         self._report: Report | None = None
@@ -93,6 +93,7 @@ class RayCrew:
     def restore(self, origin: Origin, replay: Iterable[list[Entry]]) -> None:
         self._use(None)
         self._started, self._paused, self._told, self._report = False, True, None, None
+        self._checkpointed = origin.state is not None
         self._evaluator.begin(None)
         resources, self._ready_at = self._placement.learner_resources, time.monotonic()
         # Unless it needs something, it stays on the one node whose loss would end the run anyway.
@@ -108,8 +109,7 @@ class RayCrew:
 
     def _until(self, condition: Callable[[], object]) -> None:
         while not condition():
-            if self._interrupted():
-                raise Abandoned
+            self._meanwhile()
             self._tend(SLICE)
 
     def _tend(self, seconds: float) -> None:
@@ -150,8 +150,9 @@ class RayCrew:
         except Fault as fault:
             self._learner.kill()
             self._learner = None
+            origin = "its last checkpoint" if self._checkpointed else "the beginning"
             # Only a new checkpoint shows that the run gets anywhere, however long each learner lasts.
-            self._ledger.enter("learner", replace(fault, worked=0), "The run goes back to its last checkpoint")
+            self._ledger.enter("learner", replace(fault, worked=0), f"The run goes back to {origin}")
             raise LearnerLost from None
 
     def _take(self, report: Report) -> None:
@@ -223,6 +224,7 @@ class RayCrew:
             self._hear_learner()
         assert self._report is not None
         saved, self._saved, self._report = self._saved._replace(report=self._report), None, None
+        self._checkpointed = True
         self._ledger.clear("learner")
         return saved
 
@@ -263,10 +265,11 @@ def ray_crew(
     incarnation: int,
     name: str,
     launched: Launched,
-    interrupted: Callable[[], bool],
+    meanwhile: Callable[[], None],
 ) -> Iterator[Crew]:
-    crew = RayCrew(Site(job, name, launched), service, ledger, incarnation, interrupted)
+    crew = RayCrew(Site(job, name, launched), service, ledger, incarnation, meanwhile)
     try:
         yield crew
     finally:
-        crew.dismiss()
+        if not launched.lost():  # or else there is nobody to tell, and the janitor ends them
+            crew.dismiss()

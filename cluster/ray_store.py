@@ -8,9 +8,8 @@ from ray.exceptions import GetTimeoutError, RayError
 from ..core.errors import StoreLost
 from .hosts import ReplayService, Whereabouts
 from .members import Site
-from .stores import Entry
+from .stores import ANSWER_SECONDS, Entry
 
-ANSWER_SECONDS = 8.0
 _START_SECONDS = 60.0
 _BYTES_A_SECOND = 20e6  # the slowest link that weights are given time for
 

@@ -17,10 +17,9 @@ from redis.connection import parse_url
 
 from ..core.errors import StoreLost, UserError
 from .janitor import Janitor
-from .stores import Entry, without_password
+from .stores import ANSWER_SECONDS, Entry, without_password
 
 PASSWORD_VARIABLE = "OFFBOOK_REDIS_PASSWORD"
-ANSWER_SECONDS = 8
 _START_SECONDS = 10
 _KEPT_SECONDS = 24 * 3600  # since a key was last written, so that a driver that is killed leaves none for ever
 
@@ -108,7 +107,7 @@ class RedisService:
     def __init__(self, server: Server, local: "LocalServer | None") -> None:
         self._server, self._local = server, local
         self._prefix, self._stores = f"offbook:{uuid.uuid4().hex}", 0
-        self.client = server.connect()
+        self.client, self.has_password = server.connect(), bool(server.options["password"])
 
     def clear(self) -> None:
         if keys := list(self.client.scan_iter(f"{self._prefix}:*", count=1000)):
@@ -146,8 +145,9 @@ def open_redis(address: str, patient: bool = False) -> Iterator[RedisService]:
         except (ValueError, TypeError):  # its text may quote a part of the password
             raise UserError(f"redis={shown} is not valid. Use redis=local or redis=redis://HOST:PORT.") from None
         except redis.AuthenticationError:
+            wanted = "another" if service.has_password else "a"
             raise UserError(
-                f"Redis at {shown} wants another password. Runs do not store it: set {PASSWORD_VARIABLE}."
+                f"Redis at {shown} wants {wanted} password. Runs do not store it: set {PASSWORD_VARIABLE}."
             ) from None
         except (redis.RedisError, OSError) as error:
             if not (patient and isinstance(error, redis.ConnectionError | redis.TimeoutError)):

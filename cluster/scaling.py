@@ -6,6 +6,7 @@ That is a file in the run's folder or, on a cluster, a key in Ray's own store.
 import json
 import os
 import shlex
+import textwrap
 import time
 import uuid
 from collections.abc import Callable
@@ -123,22 +124,26 @@ def scale(run: str | os.PathLike[str], actors: int, ray_address: str | None = No
     with joined_ray(ray_address):
         live, wanted = InRay("").live_runs(), os.fspath(run).rstrip("/")
         found = [path for path in live if path == wanted or path.endswith("/" + wanted.removeprefix("./"))]
-        if len(found) != 1:
-            raise UserError(
-                f"{wanted} names {len(found)} of the cluster's live runs. They are: {', '.join(live) or 'none'}."
-            )
+        if len(found) > 1:
+            raise UserError(f"{wanted} could be any of these runs: {', '.join(found)}.")
+        if not found:
+            raise UserError(f"The cluster has no live run {wanted}. It has: {', '.join(live) or 'none'}.")
         return _ask(InRay(found[0]), actors)
 
 
 def _ask(box: Mailbox, actors: int) -> str:
     identity, deadline = uuid.uuid4().hex, time.monotonic() + ANSWER_SECONDS
     box.put(_REQUEST, json.dumps({"id": identity, "actors": actors}).encode())
-    while time.monotonic() < deadline:
-        if (answer := json.loads(box.take(_ANSWER) or "{}")).get("id") == identity:
-            if "refused" in answer:
-                raise UserError(answer["refused"])
-            return answer["done"]
-        time.sleep(0.1)
+    try:
+        while time.monotonic() < deadline:
+            if (answer := json.loads(box.take(_ANSWER) or "{}")).get("id") == identity:
+                if "refused" in answer:
+                    raise UserError(answer["refused"])
+                return answer["done"]
+            time.sleep(0.1)
+    except KeyboardInterrupt:
+        box.take(_REQUEST)
+        raise
     box.take(_REQUEST)
     raise RunError(f"The run's driver has not answered in {ANSWER_SECONDS} s. It may be starting, or it may have died.")
 
@@ -164,7 +169,7 @@ def _through_a_job(run: str, actors: int, address: str) -> str:
             time.sleep(0.3)
         said = (client.get_job_logs(job).strip().splitlines() or [f"The job {job} is still {status}."])[-1]
     except Exception as error:
-        raise UserError(f"Ray's dashboard at {address} has refused: {' '.join(str(error).split()):.400}") from None
+        raise UserError(f"Ray's dashboard at {address} has refused: {textwrap.shorten(str(error), 400)}") from None
     if status != "SUCCEEDED":
         raise UserError(said.removeprefix("Error: "))
     return said

@@ -6,6 +6,8 @@ import threading
 from collections import defaultdict, deque
 from typing import Protocol
 
+ANSWER_SECONDS = 8  # after which a store counts as lost
+
 Entry = tuple[int, bytes]
 
 

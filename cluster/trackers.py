@@ -27,20 +27,20 @@ _QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false", 
 
 
 class _Tracker(Callback):
-    library: str
+    package: str
 
     def __init__(self, **options: Any) -> None:
-        spec = importlib.util.find_spec(self.library)
+        spec = importlib.util.find_spec(self.package)
         if spec is None or spec.origin is None:  # W&B leaves a folder of its own name, which would pass for a package
-            raise missing_extra(self.library, self.library)
+            raise missing_extra(self.package, self.package)
         self._options, self._warned = options, False
         self._process: subprocess.Popen[bytes] | None = None
 
     def on_start(self, run: Run, settings: RunSettings) -> None:
         (folder := run.path.resolve() / FOLDER).mkdir(exist_ok=True)
-        self._log = folder / f"{self.library}.log"
+        self._log = folder / f"{self.package}.log"
         parameters = flatten((stored_form(settings) | {"callbacks": None}).items(), "The run")
-        order = {"library": self.library, "folder": str(folder), "options": self._options, "settings": parameters}
+        order = {"library": self.package, "folder": str(folder), "options": self._options, "settings": parameters}
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", Path(__file__).with_name("uploader.py")],
@@ -61,7 +61,7 @@ class _Tracker(Callback):
     def on_metrics(self, metrics: dict[str, Any]) -> None:
         if not self._warned and b"Traceback" in (log := self._log.read_bytes()):
             self._warned, cause = True, log.decode(errors="replace").strip().splitlines()[-1]
-            notice(f"{self.library} has failed, and will be tried again while training goes on: {cause:.300}")
+            notice(f"{self.package} has failed, and will be tried again while training goes on: {cause:.300}")
 
     def on_end(self, summary: dict[str, Any] | None) -> None:
         if self._process is None:
@@ -75,13 +75,13 @@ class _Tracker(Callback):
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
         if self._process.wait():
-            notice(f"Not every metric has reached {self.library}: see {self._log}. `offbook resume` sends the rest.")
+            notice(f"Not every metric has reached {self.package}: see {self._log}. `offbook resume` sends the rest.")
 
 
 class MLflow(_Tracker):
     """Without `uri`, MLflow's own rule applies: $MLFLOW_TRACKING_URI, or else a database in the working folder."""
 
-    library = "mlflow"
+    package = "mlflow"
 
     def __init__(self, uri: str | None = None, experiment: str = "offbook", name: str | None = None) -> None:
         super().__init__(uri=uri, experiment=experiment, name=name)
@@ -90,7 +90,7 @@ class MLflow(_Tracker):
 class WandB(_Tracker):
     """The arguments go to `wandb.init`."""
 
-    library = "wandb"
+    package = "wandb"
     ARGUMENTS = ("project", "entity", "name", "id", "group", "job_type", "tags", "notes", "mode", "dir")
 
     def __init__(self, **options: Any) -> None:

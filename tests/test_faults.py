@@ -17,7 +17,7 @@ import numpy as np
 import probes
 import pytest
 from harm import SIGNALS, TITLES, harm, processes
-from rig import ROOT, Rig, command, is_alive, newest_row, training, wait_for
+from rig import ROOT, Rig, command, is_alive, newest_row, started, training, wait_for
 
 from offbook.actors import load_policy
 from offbook.cluster import Callback, Run, faults, resume, scale
@@ -102,6 +102,19 @@ def test_after_sigkill_of_the_driver_nothing_is_left_and_the_same_command_goes_o
     )
     assert f"from its checkpoint at {steps:,} steps" in again.stdout and run.summary["env_steps"] > steps
     assert_sound(run)
+
+
+def test_a_run_is_scaled_while_it_starts_and_says_so_when_ray_itself_dies(tmp_path):
+    run = Run(tmp_path / "run")
+    with started("train", "cartpole-ppo", "actors=2", "dashboard=false", "stop=null", "--out", run.path) as driver:
+        wait_for((run.path / "config.yaml").exists)
+        assert scale(run, 1) == "Scaling from 2 to 1 actor."
+        wait_for(lambda: newest_row(driver, run).get("actors") == 1)
+        family = driver.children(recursive=True)
+        next(process for process in family if is_alive(process) and process.name() == "raylet").kill()
+        errors = driver.communicate(timeout=60)[1]
+        wait_for(lambda: not any(map(is_alive, family)), 15)
+    assert driver.returncode == 1 and "raylet has died" in errors and "Traceback" not in errors, errors
 
 
 def test_a_run_is_scaled_up_and_down_with_its_simulators_closed_and_a_closed_terminal_checkpoints_it(tmp_path):

@@ -1,4 +1,4 @@
-# The learner gets a GPU, which `device: auto` then finds. Actors stay on CPUs.
+# The learner gets a GPU, and waits for its node if that comes after the job. Actors stay on CPUs.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [../../base]
@@ -7,6 +7,7 @@ images:
 patches:
   - target: {kind: RayJob}
     patch: |
+      - {op: replace, path: /spec/entrypoint, value: offbook train /mnt/settings/run.yaml device=cuda --out /mnt/runs/selfplay --resume}
       - {op: test, path: /spec/rayClusterSpec/workerGroupSpecs/0/groupName, value: learner}
       - {op: add, path: /spec/rayClusterSpec/workerGroupSpecs/0/template/spec/containers/0/resources/limits/nvidia.com~1gpu, value: 1}
       - op: add
