@@ -188,6 +188,8 @@ class Member:
 
     def _fault(self, how: str, detail: str = "") -> Fault:
         worked = self._delivered[-1] - self._delivered[0] if self._delivered else 0.0
+        if how == "died" and self.where is None and "never ran" in detail:  # Ray had sent it to a node that was going
+            how, detail = "lost its node", ""
         if how != "raised" and self.where is not None and self.where.node != self._site.node:
             with suppress(RayError):
                 if not any(node["Alive"] and node["NodeID"] == self.where.node for node in ray.nodes()):

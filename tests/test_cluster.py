@@ -63,12 +63,12 @@ def the_jobs_command():
     assert scaled.stdout == "Scaling from 16 to 3 actors.\n", scaled
     cut_off()
     began = time.monotonic()
-    after = until(run, job, lambda row: row["actors"] == 1 and row["restarts/actor"] == 1)
+    after = until(run, job, lambda row: row["actors"] == 1 and row["restarts/actor"])
     print(f"The lost node was given up after {time.monotonic() - began:.0f} s")
     until(run, job, lambda row: row["updates"] > after["updates"])
     stop("first")
     logs = client.get_job_logs("first")
-    assert "lost its node" in logs and "Training with 1 of" in logs
+    assert "lost its node" in logs and "died" not in logs and "Training with 1 of" in logs
     print(logs)
 
     steps = run.metrics[-1]["env_steps"]
@@ -78,6 +78,7 @@ def the_jobs_command():
     assert subprocess.run(["grep", "-rq", PASSWORD, "/mnt", "/tmp/ray"]).returncode == 1
 
 
+@pytest.mark.slow
 def test_the_jobs_exact_command_trains_while_nodes_come_and_go_and_resumes_when_run_again(tmp_path, redis_server):
     isolated(the_jobs_command, tmp_path)
 

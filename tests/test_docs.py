@@ -101,7 +101,7 @@ def test_every_other_example_runs(page, briefly):
 def test_links_lead_to_pages_and_headings():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-            text = (page.parent / target if target else page).read_text("utf-8")
+            text = (page.parent / target if target else page).read_text("utf-8", "replace")
             headings = {
                 re.sub(r"[^\w -]", "", line).strip().lower().replace(" ", "-")
                 for line in re.findall(r"^#+ .*", text, re.M)

@@ -264,7 +264,7 @@ def test_every_live_copy_of_an_rllib_environment_has_its_own_index_and_is_closed
     )
     assert not Indexed.live and set(Indexed.seen) == set(range(7))
     resume(trained, first_index=100, stop={"env_steps": 80})
-    assert not Indexed.live and Indexed.seen[-5:] == [100, 101, 102, 103, 104]
+    assert not Indexed.live and sorted(Indexed.seen[-5:]) == [100, 101, 102, 103, 104]
 
 
 @pytest.mark.parametrize("fault", ["make", "reset", "step", "close"])

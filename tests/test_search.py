@@ -50,7 +50,7 @@ def arbitrary(game, seed):
 
 
 def self_play(game, network, moves, **settings):
-    player = SelfPlay(game, Assignment(1, 0, range(64), 128), np.random.default_rng(0))
+    player = SelfPlay(game, Assignment(1, 0, range(1, 65), 64), np.random.default_rng(0))
     description = {"search": {"simulations": 8}, "self_play": settings}
     rows = [next(player.collect(network, description))[1] for _ in range(moves)]
     return {name: np.concatenate([part[name] for part in rows]) for name in rows[0]}
