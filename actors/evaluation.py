@@ -11,14 +11,17 @@ from ..core.devices import usable_cores
 from ..core.errors import UserError
 from ..core.settings import EnvSettings
 from ..envs.batch import Batch, Episode
+from ..envs.games.own import OwnGame
+from ..envs.games.rules import typical_length
 from ..envs.tasks import EnvTask, GameTask, Task, find_task
 from .saved import SavedPolicy
 
 COPIES = 32
 LONGEST_EPISODE = 30_000  # for an environment with no time limit, in which a fixed policy may circle for ever
-OPPONENTS = {"random": 0, "rollouts:100": 100, "rollouts:1000": 1000}
+OPPONENTS = 0, 100, 1000  # their rollouts
+QUICK_OPPONENTS = 0, 10  # in a game in plain Python, or a long one, those would take hours
 SIMULATIONS = 100
-_MATCH_SIZE = 500  # games at once, which bounds the memory of their trees
+_LONG_GAME = 200  # moves, at random
 
 Result = dict[str, Any]
 
@@ -105,21 +108,21 @@ def play_episodes(
 def _play_matches(
     task: GameTask, policy: SavedPolicy, games: int, simulations: int, rng: np.random.Generator
 ) -> Iterator[Result | None]:
-    from .analysis import searcher  # these import Numba
-    from .arena import play_match, rollout_player, search_player
+    from .agents import Agent  # these import Numba
+    from .arena import match, rollout_player, rollouts_name, tally
 
-    agent, scores = search_player(*searcher(policy, simulations)), {}
-    for name, rollouts in OPPONENTS.items():
-        opponent = rollout_player(task.game, rollouts, rng)
-        sizes = [min(_MATCH_SIZE, games - played) for played in range(0, games, _MATCH_SIZE)]
-        scores[name] = np.concatenate([play_match(task.game, agent, opponent, size, rng) for size in sizes])
-        yield None
-    results = {"wins": 1, "draws": 0.5, "losses": 0}
-    opponents = {
-        name: summarise(match) | {result: int((match == score).sum()) for result, score in results.items()}
-        for name, match in scores.items()
-    }
-    yield summarise(np.concatenate(list(scores.values()))) | {"simulations": simulations, "opponents": opponents}
+    game, scores = task.game, {}
+    agent = Agent(game, policy.network, policy.snapshot.policy).player(simulations)
+    slow = (isinstance(game, OwnGame) and not game.compiled) or typical_length(game) > _LONG_GAME
+    for rollouts in QUICK_OPPONENTS if slow else OPPONENTS:
+        scores[rollouts_name(rollouts)] = yield from match(game, agent, rollout_player(game, rollouts, rng), games, rng)
+    opponents = {name: summarise_match(played) | tally(played) for name, played in scores.items()}
+    yield summarise_match(np.concatenate(list(scores.values()))) | {"simulations": simulations, "opponents": opponents}
+
+
+def summarise_match(scores: np.ndarray) -> Result:
+    """The interval is Agresti and Coull's, with two wins and two losses added, or a sweep would look certain."""
+    return summarise(scores) | {"ci95": summarise(np.append(scores, [0, 0, 1, 1]))["ci95"]}
 
 
 def summarise(results: np.ndarray) -> Result:

@@ -1,14 +1,16 @@
 """A trained policy, for use in another program."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..core import kept_code
 from ..core.checkpoints import POLICY, Checkpoint, find_checkpoint
+from ..core.code import short
 from ..core.devices import choose_device
 from ..core.errors import UserError
 from ..core.inference import Inference
@@ -16,6 +18,11 @@ from ..core.plans import Assignment
 from ..core.snapshots import Snapshot
 from ..core.spaces import MASK_KEY, Part, describe_path, flat_mask, pick
 from .policies import EpsilonGreedy, make_policy
+
+if TYPE_CHECKING:
+    from .agents import Agent, Analysis
+
+SIMULATIONS = 600
 
 
 class SavedPolicy:
@@ -49,6 +56,38 @@ class SavedPolicy:
         stored, legal, single = self._read(observation, legal, needs_mask=isinstance(self.rule, EpsilonGreedy))
         values = self.rule.value(self.network(stored), legal) * self._value_scale
         return float(values[0]) if single else values
+
+    def move(self, moves: str | Sequence[str | int] = (), simulations: int = SIMULATIONS, state: Any = None) -> int:
+        """A board game's agent's move, as its number. See `analyze`."""
+        return self.analyze(moves, simulations, state).move
+
+    def analyze(
+        self, moves: str | Sequence[str | int] = (), simulations: int = SIMULATIONS, state: Any = None
+    ) -> "Analysis":
+        """Searches the position after `moves`, which are names or numbers, or else a `state` as the game has it."""
+        return next(self.agent.analyze(self.agent.position(moves, state), simulations))
+
+    def observe(self, moves: str | Sequence[str | int] = (), state: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """A game's position as `act` and an exported network take it: the observation, and the legal moves."""
+        states = self.agent.position(moves, state)
+        return self.agent.game.observe(states)[0], self.agent.game.legal(states)[0]
+
+    @cached_property
+    def agent(self) -> "Agent":
+        """A search needs the rules, so this imports the run's copy of a user's game."""
+        from ..envs.games import game_spaces, make_game
+        from .agents import Agent  # imports Numba
+
+        environment = self.snapshot.environment
+        if not self.spaces.game:
+            raise UserError(
+                f"Only a board game has positions to search, and this run is of {short(environment.env)}. Use `eval`."
+            )
+        with kept_code.of_checkpoint(self.checkpoint).active() if self.checkpoint else nullcontext():
+            game = make_game(environment)
+        if (spaces := game_spaces(game)) != self.spaces:
+            raise UserError(f"The game is not the one that the policy learned: {spaces.difference(self.spaces)}.")
+        return Agent(game, self.network, self.snapshot.policy)
 
     def act_on_stored(
         self, stored: np.ndarray, legal: np.ndarray | None, rng: np.random.Generator | None

@@ -21,6 +21,8 @@ def main(name, seconds, device="cpu"):
     torch.manual_seed(0)
     game, (blocks, width) = make_game("connect4"), NETWORKS[name]
     resnet = NetworkSettings(kind="resnet", blocks=blocks, width=width, head_channels=HEAD_CHANNELS, hidden=())
+    every_plane = game.observe
+    game.observe = lambda states: every_plane(states)[:, :2].copy()  # the stones alone, as the peer's network has
     settings = resnet if blocks else NetworkSettings(kind="mlp", hidden=(width, width))
     architecture = Architecture(spaces=game_spaces(game), network=settings, head="actor-critic")
     network = Inference(architecture, torch.device(device))

@@ -53,7 +53,7 @@ def main(minutes=20):
                     *fault,
                     f"{back[fault][-1]:.1f} s, {memory[-1][0]:.2f} GB",
                     row["env_steps"],
-                    row["strength"],
+                    row["rating"],
                     flush=True,
                 )
             family += driver.children(recursive=True)

@@ -15,6 +15,8 @@ import typer
 
 from ..configs import presets
 from ..core.errors import RunError, UserError
+from . import games
+from .options import DeviceOption, JsonOption, RunArgument, SettingsArgument, WordsArgument
 
 app = typer.Typer(
     help="Train DQN, PPO and AlphaZero with Ray actors, a replay service and a learner.",
@@ -25,20 +27,18 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 
-RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder, RUN/best, or a checkpoint's folder.")]
-WordsArgument = Annotated[list[str] | None, typer.Argument(metavar="[PRESET | FILE.yaml] [KEY=VALUE]...")]
-SettingsArgument = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
-DeviceOption = Annotated[str, typer.Option(help="Where the network runs: cpu, cuda, cuda:N, mps or auto.")]
+app.add_typer(games.app)
 
 
 @app.command()
 def check(
-    env: Annotated[str, typer.Argument(metavar="ENV", help="file.py:Class, module:factory, an id or FILE.yaml.")],
+    env: Annotated[
+        str, typer.Argument(metavar="ENV", help="file.py:Class, module:factory, an id, a game or FILE.yaml.")
+    ],
     settings: SettingsArgument = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Play an environment at random: find the usual mistakes, and measure its speed.
+    """Play an environment or a game at random: find the usual mistakes, and measure its speed.
 
     It takes env_args.NAME=VALUE, wrappers and max_episode_steps, as train does.
     """
@@ -168,25 +168,6 @@ def evaluate(
 
 
 @app.command()
-def analyze(
-    run: RunArgument,
-    positions: Annotated[Path, typer.Option(metavar="FILE", help="A position on each line, as its moves: 4453.")],
-    simulations: Annotated[int, typer.Option(min=0, help="0 asks the network alone.")] = 600,
-    device: DeviceOption = "cpu",
-    as_json: JsonOption = False,
-) -> None:
-    """Give a game agent's move, value and policy for each position in a file."""
-    from ..actors import analysis, load_policy
-
-    for found in analysis.analyze(load_policy(run, device), positions, simulations):
-        if as_json:
-            print(json.dumps(found))
-        else:
-            policy = " ".join(f"{share:.2f}" for share in found["policy"])
-            print(f"move {found['move']}  value {found['value']:+.2f}  policy {policy}  after {found['position']}")
-
-
-@app.command()
 def export(
     run: RunArgument,
     out: Annotated[Path, typer.Option(metavar="PATH", help="The ONNX file, or the RLlib module's folder.")],
@@ -260,7 +241,8 @@ def list_presets() -> None:
     for name, path in presets().items():
         print(f"{name:<21}{path.read_text('utf-8').splitlines()[0].removeprefix('# ')}")
     print("\nOr: offbook train env=ENV algorithm=dqn|ppo|alphazero")
-    print("ENV is connect4, tictactoe, a Gymnasium id (ALE/Breakout-v5), file.py:Class or module:factory.")
+    print("ENV is a Gymnasium id (ALE/Breakout-v5), file.py:Class or module:factory.")
+    print("Board games are connect4, go, othello, tictactoe, openspiel:NAME, or file.py:Class.")
 
 
 @app.command("settings")

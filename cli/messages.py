@@ -12,9 +12,10 @@ from ..cluster.references import shortened
 
 def score_of(metrics: dict[str, Any]) -> tuple[str, float | None, str]:
     """Its name, its value, and that as text."""
-    if "strength" in metrics:
-        value = metrics["strength"]
-        return "strength", value, "-" if value is None else f"{value:.0%}"
+    if "rating" in metrics:
+        against = "".join(f" ({metrics[key]:.0%} against {key[6:]})" for key in metrics if key.startswith("score/"))
+        against += f", mean score {metrics['episode_return']:.3g}" if "episode_return" in metrics else ""
+        return "rating", metrics["rating"], "-" if metrics["rating"] is None else f"{metrics['rating']:,.0f}{against}"
     return "return", metrics["episode_return"], figure(metrics["episode_return"])
 
 
@@ -47,7 +48,8 @@ def describe_summary(run: Path, summary: dict[str, Any], resumed_at: int | None)
         f"{'Reached' if cause.startswith('stop.') else 'Stopped by'} {cause} after {clock(summary['seconds'])}: "
         f"{summary['env_steps']:,} steps, {summary['updates']:,} updates{remark}.\n"
         f"To measure it: {command('eval', run)}\n"
-        f"To train on:   {command('resume', run)} stop.seconds={2 * max(30, round(summary['seconds']))}"
+        + (f"To play it:    {command('play', run)}\n" if "rating" in summary else "")
+        + f"To train on:   {command('resume', run)} stop.seconds={2 * max(30, round(summary['seconds']))}"
     )
 
 
@@ -61,11 +63,32 @@ def describe_evaluation(result: dict[str, Any]) -> str:
         lines = [f"Mean return {_interval(result, form)} over {result['episodes']} episodes"]
         return "\n".join(lines + [f"Mean {name} {result[name]:.4g}" for name in result if name.startswith("info/")])
     lines = [
-        f"With {result['simulations']} simulations a move, from random openings, playing both sides:",
+        f"With {result['simulations']} simulations a move, from random openings:",
         f"{'opponent':<15}{'wins':>6}{'draws':>7}{'losses':>8}  score",
     ]
     for name, match in result["opponents"].items():
         lines.append(f"{name:<15}{match['wins']:>6}{match['draws']:>7}{match['losses']:>8}  {_interval(match, '.0%')}")
+    return "\n".join(lines)
+
+
+def describe_analysis(found: dict[str, Any]) -> str:
+    if isinstance(policy := found["policy"], list):
+        shares = [f"{share:.2f}" for share in policy]
+    else:
+        shares = [f"{name} {policy[name]:.2f}" for name in sorted(policy, key=policy.get, reverse=True)[:5]]
+    return f"move {found['move']}  value {found['value']:+.2f}  policy {' '.join(shares)}  after {found['position']}"
+
+
+def describe_match(match: dict[str, Any]) -> str:
+    counts = "{first} against {second}: {wins} won, {draws} drawn, {losses} lost".format_map(match)
+    return f"{counts}, a score of {_interval(match, '.0%')}"
+
+
+def describe_ratings(ratings: list[dict[str, Any]]) -> str:
+    lines = ["", f"{'Elo':>6} {'± 95%':>6}  player"]
+    for entry in sorted(ratings, key=lambda entry: -entry["elo"]):
+        spread = f"{entry['ci95']:.0f}" if entry["ci95"] else ""
+        lines.append(f"{entry['elo']:>6.0f} {spread:>6}  {entry['player']}")
     return "\n".join(lines)
 
 

@@ -79,12 +79,8 @@ class Display:
             if status.ray.dashboard:
                 token = f" (it asks for the token in {status.ray.token})" if status.ray.token else ""
                 self._console.print(f"Ray dashboard: {status.ray.dashboard}{token}")
-            if "strength" in metrics:
-                from ..actors.selfplay import STRENGTH_ROLLOUTS
-
-                self._console.print(
-                    f"Strength: the score against tree search with {STRENGTH_ROLLOUTS} random playouts a move"
-                )
+            if "rating" in metrics:
+                self._console.print("The rating is Elo above a random player, of the network alone, without search")
         if self._rows and metrics["seconds"] < self._rows[-1]["seconds"]:  # it has gone back to a checkpoint
             self._rows.clear()
             self._printed_at = float("-inf")
@@ -120,7 +116,7 @@ class Display:
         panel.add_row(name, Text.assemble((score, "bold"), "  ", (_curve(self._scores), "green")))
         panel.add_row("speed", Text(speed))
         panel.add_row(
-            "so far", Text(f"{counts}, {metrics['episodes']:,} {'games' if name == 'strength' else 'episodes'}")
+            "so far", Text(f"{counts}, {metrics['episodes']:,} {'games' if name == 'rating' else 'episodes'}")
         )
         panel.add_row("time", timing)
         if limit:

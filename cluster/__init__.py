@@ -8,14 +8,15 @@ if TYPE_CHECKING:
     from .callbacks import Callback, StopTraining
     from .runs import Run
     from .scaling import scale
+    from .tournament import arena
     from .using import evaluate, export
 
-__all__ = ["Callback", "Interrupted", "Run", "StopTraining", "evaluate", "export", "resume", "scale", "train"]
+__all__ = ["Callback", "Interrupted", "Run", "StopTraining", "arena", "evaluate", "export", "resume", "scale", "train"]
 
 
 def __getattr__(name: str) -> Any:
     """Each is imported on first use, so that reading a run's folder does not wait for torch."""
-    homes = ("runs", "scaling", "callbacks", "api", "using") if name in __all__ else ()
+    homes = ("runs", "scaling", "callbacks", "api", "using", "tournament") if name in __all__ else ()
     for module in (importlib.import_module(f".{home}", __name__) for home in homes):
         if name in vars(module):
             return vars(module)[name]

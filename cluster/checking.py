@@ -5,14 +5,16 @@ from contextlib import closing
 
 import numpy as np
 
-from ..core.code import Code
+from ..core.code import Code, short
 from ..core.devices import CPU, usable_cores
 from ..core.errors import UserError
 from ..core.settings import EnvSettings
 from ..envs import checking
-from ..envs.games import GAMES
+from ..envs.games import is_game, make_game
+from ..envs.games.checking import check as check_game
 from ..envs.recipes import Recipe
 from ..envs.tasks import EnvTask, Task, find_task, is_native_atari
+from ..envs.trial import blamed
 from ..learner.algorithms import ALGORITHMS, find_algorithm
 from . import config, references
 from .placement import default_actors
@@ -26,7 +28,11 @@ def check(flat: Flat) -> tuple[dict[str, str], list[str]]:
     with code.active():
         settings = config.validate(EnvSettings, flat)
         task: Task
-        if settings.env in GAMES or is_native_atari(recipe := Recipe.find(settings)):
+        if is_game(settings.env):
+            task, step = find_task(settings), None
+            with blamed(f"The game {short(settings.env)} cannot be played"):
+                facts, warnings = check_game(make_game(settings))
+        elif is_native_atari(recipe := Recipe.find(settings)):
             task, warnings = find_task(settings), []
             facts = {"observations": str(task.spaces.observations.shape), "actions": str(task.spaces.actions.size)}
             step = _native_step(task) if isinstance(task, EnvTask) else None

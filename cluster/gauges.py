@@ -17,7 +17,7 @@ _PLAIN = {
     "actors": "Actors that are playing",
 }
 _LABELLED = {
-    "score": "episode_return, strength or eval_return",
+    "score": "episode_return, rating or eval_return",
     "loss": "The losses of the newest update",
     "restarts": "Workers that have been replaced, by role",
     "waiting": "The share of its time that each side has lately waited",
@@ -37,7 +37,7 @@ class Gauges:
         for name in _PLAIN:
             self._gauges[name].set(float(row.get(name) or 0))
         labelled = {
-            "score": {name: row.get(name) for name in ("episode_return", "strength", "eval_return")},
+            "score": {name: row.get(name) for name in ("episode_return", "rating", "eval_return")},
             "loss": {name: value for name, value in row.items() if name.endswith("loss")},
             "restarts": {role: row.get(f"restarts/{role}", 0) for role in ROLES},
             "waiting": {side: row.get(f"waiting/{side}") for side in ("actors", "learner")},

@@ -134,7 +134,7 @@ class Recorder:
             "code": self._code,
             "incarnation": self._crew.incarnation,
             "metrics": self._complete(metrics),
-            "score": metrics.get("episode_return", metrics.get("strength")),
+            "score": metrics.get("episode_return", metrics.get("rating")),
             "metrics_rows": self.metrics.rows + self._is_new(metrics),
             "sources": kept_code.digests(self._job.code),
             "fixed": fixed_settings(self._job.settings),

@@ -3,5 +3,16 @@ env: connect4
 algorithm: alphazero
 stop:
   seconds: 300
+network:
+  blocks: 4
+search:
+  simulations: 14
+play:
+  prior_temperature: 2
 self_play:
-  opening_moves: 16
+  opening_moves: 24
+  restarts: 0.5
+window: 0.2
+replay_ratio: 2
+batch_size: 512
+broadcast_every: 8

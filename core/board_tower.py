@@ -16,18 +16,18 @@ from .winograd import transforms
 _STRIP = 128  # numbers from each cell that are transformed together, so that the halfway result stays in cache
 _BLOCK = 4096  # boards × channels that pass through the tower together, for the same reason
 
-Matrix = tuple[tuple[np.float32, ...], ...]  # a tuple's length is part of its type, so Numba unrolls loops over it
+Matrix = tuple[tuple[float, ...], ...]  # a tuple's length is part of its type, so Numba unrolls loops over it
 
 
 def _matrix(tensor: torch.Tensor) -> Matrix:
-    return tuple(tuple(row) for row in tensor.numpy())
+    return tuple(map(tuple, tensor.tolist()))  # NumPy's own scalars would take far longer to pass
 
 
 @njit(cache=True, fastmath=True, inline="always")
-def _mix(weights: tuple[np.float32, ...], source: np.ndarray, at: int, stride: int) -> np.float32:
+def _mix(weights: tuple[float, ...], source: np.ndarray, at: int, stride: int) -> np.float32:
     total = np.float32(0)
     for k in range(len(weights)):
-        total += weights[k] * source[uint64(at + k * stride)]
+        total += np.float32(weights[k]) * source[uint64(at + k * stride)]
     return total
 
 

@@ -29,7 +29,7 @@ class Chunk:
     stamp: Stamp
     steps: int
     columns: Columns  # all of one length
-    notes: dict[str, Any] = field(default_factory=dict)  # for metrics: finished episodes, simulations, strength
+    notes: dict[str, Any] = field(default_factory=dict)  # for metrics: finished episodes, simulations
 
 
 def encode(chunk: Chunk) -> bytes:

@@ -32,6 +32,7 @@ from .errors import UserError, suggest
 MAX_BYTES = 64 << 20
 # An algorithm's file is imported as a neighbour of the built-in ones, so that a copy's relative imports hold.
 ALGORITHM_PREFIX = f"{__name__.split('.')[0]}.learner.algorithms.own_"
+OPENSPIEL = "openspiel:"  # begins a game's name, and no reference
 _OFFBOOK = Path(__file__).resolve().parents[1]
 _ENTRY_POINT = re.compile(r"([\w.]+):[\w.]+")
 _OBJECT = re.compile(r"<python (.*)>", re.DOTALL)
@@ -226,7 +227,7 @@ def place_of(reference: str) -> str:
     """The file or module that a reference points into, or nothing."""
     if reference.endswith(".py") or _OBJECT.fullmatch(reference):
         return reference * reference.endswith(".py")
-    return reference.rpartition(":")[0]
+    return "" if reference.startswith(OPENSPIEL) else reference.rpartition(":")[0]
 
 
 def anchored(reference: str, folders: Iterable[Path]) -> str:
@@ -318,4 +319,5 @@ def explain(error: BaseException) -> str:
 
 
 def _is_offbooks(file: str) -> bool:
-    return Path(file).resolve().parent in {_OFFBOOK / layer for layer in ("core", "envs", "actors", "cluster", "cli")}
+    layers = "core", "envs", "actors", "cluster", "cli"
+    return any(Path(file).resolve().is_relative_to(_OFFBOOK / layer) for layer in layers)

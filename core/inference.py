@@ -16,6 +16,8 @@ from .settings import Precision
 from .trunks import Normed
 from .winograd import LARGEST_SIDE
 
+_WIDE = 256  # actions, past which a search works out only the legal ones' logits
+
 
 class Inference:
     def __init__(self, architecture: Architecture, device: torch.device = CPU, precision: Precision = "auto") -> None:
@@ -24,6 +26,10 @@ class Inference:
         self._device = device
         self._forward: Any = self.network.graphed(self.network) if device.type == "cuda" else self.network
         self._dense: Dense | None = None
+        self.wide_head: tuple[np.ndarray, np.ndarray] | None = None  # a game's weight and bias, to apply to `features`
+        plain = architecture.spaces.game and not (architecture.cell_moves or architecture.separate_value)
+        if plain and device.type == "cpu" and not architecture.normalise and architecture.spaces.actions.size > _WIDE:
+            self.wide_head = self.network.head.weight.numpy(), self.network.head.bias.numpy()
 
     def load(self, weights: dict[str, Any]) -> None:
         load_weights(self.network, weights)
@@ -41,6 +47,10 @@ class Inference:
             observations = np.resize(observations, (1 << (count - 1).bit_length(), *observations.shape[1:]))
         with torch.inference_mode(self._device.type == "cpu"):  # a CUDA graph's state must not be made in it
             return self._forward(to_device(observations, self._device)).cpu().numpy()[:count]
+
+    def features(self, observations: np.ndarray) -> np.ndarray:
+        with torch.inference_mode():
+            return self._forward.features_of(self._forward.trunk, [to_device(observations, CPU)]).contiguous().numpy()
 
 
 def _streamlined(network: Network) -> Network:

@@ -15,6 +15,7 @@ from .spaces import Spaces
 from .trunks import build_trunk
 
 ILLEGAL = -1e9  # the logit of a masked action; -inf would make entropies and cross-entropies 0 × -inf
+_MOST_CELL_MOVES = 16
 
 
 class Architecture(Frozen):
@@ -23,6 +24,15 @@ class Architecture(Frozen):
     head: Literal["q", "dueling", "actor-critic"]
     separate_value: bool = False  # the value has a trunk of its own
     normalise: bool = False  # observations are standardised by running statistics
+
+    @property
+    def cell_moves(self) -> int:
+        """How many moves each cell of a board has, where their number suggests that they are counted cell by cell."""
+        observations = self.spaces.observations
+        if not (observations.planes and self.network.kind == "resnet" and self.network.trunk is None):
+            return 0
+        each, others = divmod(self.spaces.actions.size, math.prod(observations.shape[1:]))
+        return each if each <= _MOST_CELL_MOVES and others <= 2 else 0
 
 
 class Network(nn.Module):
@@ -49,7 +59,7 @@ class Network(nn.Module):
             1.0 if kept or block.dtype != "uint8" else 1 / block.peak
             for block, kept in zip(observations.blocks, as_they_are, strict=True)
         ]
-        self.trunk, self.features = build_trunk(architecture.network, observations, scales)
+        self.trunk, self.features = build_trunk(architecture.network, observations, scales, architecture.cell_moves)
         self.value_trunk = None
         if architecture.separate_value:
             self.value_trunk, _ = build_trunk(architecture.network, observations, scales)
@@ -91,13 +101,18 @@ class Network(nn.Module):
     def from_blocks(self, blocks: list[torch.Tensor]) -> torch.Tensor:
         if self.normaliser is not None:
             blocks = self.normaliser(blocks)
-        features = self._features(self.trunk, blocks)
+        features = self.features_of(self.trunk, blocks)
         return self.from_features(
-            features, None if self.value_trunk is None else self._features(self.value_trunk, blocks)
+            features, None if self.value_trunk is None else self.features_of(self.value_trunk, blocks)
         )
 
     def from_features(self, features: torch.Tensor, value_features: torch.Tensor | None) -> torch.Tensor:
-        architecture, outputs = self.architecture, self.head(features)
+        architecture = self.architecture
+        if on_cells := features.shape[1] - self.features:
+            features, scores = features.split([self.features, on_cells], dim=1)
+            outputs = self.head(features) + nn.functional.pad(scores, (0, self.head.out_features - on_cells))
+        else:
+            outputs = self.head(features)
         if value_features is not None:
             policy, value = outputs, self.value_head(value_features)
         elif architecture.head == "q" or not (
@@ -111,7 +126,7 @@ class Network(nn.Module):
         spread = [] if self.log_std is None else [self.log_std.expand_as(policy)]
         return torch.cat([policy, *spread, value.tanh() if architecture.spaces.game else value], dim=1)
 
-    def _features(self, trunk: nn.Module, blocks: list[torch.Tensor]) -> torch.Tensor:
+    def features_of(self, trunk: nn.Module, blocks: list[torch.Tensor]) -> torch.Tensor:
         seen = blocks[0] if len(blocks) == 1 else blocks
         if not self.in_bfloat16:
             return trunk(seen)

@@ -30,13 +30,10 @@ class Assignment:
 
 
 def assign(plan: Plan, actors: Sequence[int], incarnation: int, game: bool) -> list[Assignment]:
-    """An environment's copies are split among the actors. Of a game each has them all, and the first's start at 0."""
+    """An environment's copies are split among the actors. Of a game each has them all."""
     total, count = plan.copies, len(actors)
     if game:
-        return [
-            Assignment(actor, incarnation, range(rank > 0, (rank > 0) + total), total)
-            for rank, actor in enumerate(actors)
-        ]
+        return [Assignment(actor, incarnation, range(total), total) for actor in actors]
     return [
         Assignment(actor, incarnation, range(total * rank // count, total * (rank + 1) // count), total)
         for rank, actor in enumerate(actors)

@@ -91,6 +91,8 @@ class NetworkSettings(Frozen):
     """`resnet`, `residual-mlp`: blocks of two layers with batch norm"""
     width: Width = 32
     """Their channels or units"""
+    levels: int = Field(0, ge=0, le=256)
+    """`residual-mlp`: each input also comes one-hot, if it is a whole number below this"""
     head_channels: Width = 8
     """`resnet`: of the 1 × 1 convolution after the blocks"""
 
@@ -99,13 +101,13 @@ class EnvSettings(Frozen):
     """What it takes to make the environment. A saved policy carries these."""
 
     env: str
-    """A Gymnasium id, `file.py:Class`, `module:factory`, `module:Id-v0`, `connect4` or `tictactoe`"""
+    """A Gymnasium id, `file.py:Class`, `module:factory`, `module:Id-v0` or a [board game](games.md)"""
     env_args: Arguments = Field({})
     """Keyword arguments for the environment or, for an RLlib-style class, its `config`"""
     wrappers: tuple[Call, ...] = Field((), max_length=64)
     """Gymnasium wrappers, innermost first: each `NAME` or `{NAME: {argument: value}}`"""
     max_episode_steps: PositiveInt | None = None
-    """Cuts episodes short. Null is the id's own limit, if it has one"""
+    """Cuts episodes short, and ends a game as a draw. Null is its own limit, if it has one"""
     log_info: tuple[str, ...] = Field((), max_length=256)
     """Keys of `info` whose numbers become metrics"""
     first_index: int = Field(0, ge=0, lt=2**31)
@@ -115,7 +117,7 @@ class EnvSettings(Frozen):
 
 class RunSettings(EnvSettings):
     # Stored weights and replay depend on these, so a resumed run cannot change them.
-    FIXED: ClassVar[tuple[str, ...]] = ("env", "algorithm", "seed", "network", "atari", "start_from")
+    FIXED: ClassVar[tuple[str, ...]] = ("env", "algorithm", "seed", "network", "atari", "start_from", "muon")
 
     algorithm: str
     """`dqn`, `ppo`, `alphazero`, or a module of your own: `my_ppo.py`"""
@@ -154,6 +156,8 @@ class RunSettings(EnvSettings):
     """AdamW's"""
     final_learning_rate: Fraction = 0.0
     """The share of `learning_rate` that a linear decay leaves at the end of the budget, if there is a budget"""
+    muon: NonNegativeFloat = 0.0
+    """Above 0, inner layers' weights are trained by Muon, with steps of this many times `learning_rate`"""
     adam_epsilon: PositiveFloat = 1e-8
     """Added to the root of Adam's second moment"""
     weight_decay: NonNegativeFloat = 0.0

@@ -34,6 +34,7 @@ class Array(_Space):
     starts: tuple[int, ...] = ()  # and its lowest
     peak: int = 255  # the largest that a byte can be
     stacked: bool = False  # the first axis holds successive frames, oldest first
+    planes: bool = False  # the first axis holds a board's planes, however many they are
 
     @property
     def stack(self) -> int:
@@ -54,7 +55,7 @@ class Array(_Space):
 
     @property
     def channels_first(self) -> bool:
-        return self.stacked or len(self.shape) == 2 or self.shape[-3] < self.shape[-1]
+        return self.stacked or self.planes or len(self.shape) == 2 or self.shape[-3] < self.shape[-1]
 
     @property
     def image_shape(self) -> tuple[int, ...] | None:

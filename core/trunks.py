@@ -40,6 +40,19 @@ class Vector(nn.Module):
         return x.float() if self.scale == 1 else x.float() * self.scale
 
 
+class Levels(nn.Module):
+    """Adds features that say whether an input is 0, 1, 2 and so on. In a game, the exact count often matters."""
+
+    levels: torch.Tensor
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.register_buffer("levels", torch.arange(float(count)), persistent=False)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.cat([x / len(self.levels), (1 - (x[:, :, None] - self.levels).abs_()).relu_().flatten(1)], dim=1)
+
+
 class Planes(nn.Module):
     """An image or a board as [batch, channels, height, width], laid out channels-last."""
 
@@ -75,6 +88,20 @@ class Joined(nn.Module):
 
     def forward(self, blocks: list[torch.Tensor]) -> torch.Tensor:
         return torch.cat([branch(block) for branch, block in zip(self.branches, blocks, strict=True)], dim=1)
+
+
+class CellScores(nn.Module):
+    """Runs the dense layers, and appends a score for each move that is made on a cell, from that cell's own features.
+
+    What such a head learns of one cell holds for all.
+    """
+
+    def __init__(self, dense: Sequence[nn.Module], channels: int, moves: int) -> None:
+        super().__init__()
+        self.dense, self.score = nn.Sequential(*dense), nn.Linear(channels, moves)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.cat([self.dense(x), self.score(x.unflatten(1, (-1, self.score.in_features))).flatten(1)], dim=1)
 
 
 class Tower(nn.Module):
@@ -144,22 +171,28 @@ def _built_in(settings: NetworkSettings, observations: Observations, scales: lis
     if settings.kind != "residual-mlp":
         return layers, features
     width = settings.width
+    if settings.levels:
+        layers, features = [*layers, Levels(settings.levels)], features * (1 + settings.levels)
     return [*layers, Tower(lambda inputs: _normed_dense(inputs, width), features, width, settings.blocks)], width
 
 
 def build_trunk(
-    settings: NetworkSettings, observations: Observations, scales: list[float]
+    settings: NetworkSettings, observations: Observations, scales: list[float], cell_moves: int = 0
 ) -> tuple[nn.Sequential, int]:
     """The trunk, and the number of its features.
 
-    It takes the observations' only block, or a list of them, and first multiplies each by its scale.
+    It takes the observations' only block, or a list of them, and first multiplies each by its scale. With `cell_moves`,
+    scores for that many moves on each cell follow the features.
     """
     if settings.trunk is None:
         layers, features = _built_in(settings, observations, scales)
     else:
         layers = [own := OwnTrunk(settings, observations, scales)]
         features = own.features
+    dense: list[nn.Module] = []
     for units in settings.hidden:
-        layers += _dense(features, units, settings.activation)
+        dense += _dense(features, units, settings.activation)
         features = units
-    return nn.Sequential(*layers), features
+    if cell_moves:
+        dense = [CellScores(dense, settings.head_channels, cell_moves)]
+    return nn.Sequential(*layers, *dense), features

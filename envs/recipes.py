@@ -50,7 +50,7 @@ class Recipe:
             raise UserError(f"{code.short(place)} neither defines nor registers '{env_id}'.{hint}")
         raise UserError(
             f"Unknown environment '{name}'.{suggest(env_id, [*GAMES, *gymnasium.registry])} Use a Gymnasium id, "
-            f"module:Id-v0 if a module registers it, file.py:Class, or one of: {', '.join(GAMES)}."
+            f"module:Id-v0 if a module registers it, file.py:Class, openspiel:NAME, or one of: {', '.join(GAMES)}."
         )
 
     @property

@@ -10,28 +10,32 @@ from dataclasses import dataclass
 import gymnasium
 import numpy as np
 
+from ..core import code
 from ..core.errors import UserError
 from ..core.settings import AtariSettings, EnvSettings
 from ..core.spaces import Spaces
 from .atari import AtariBatch, is_atari
 from .batch import Batch
-from .games import GAMES, Game, game_spaces, make_game
+from .games import Game, game_spaces, is_game, make_game
+from .games.checking import check_own
+from .games.own import OwnGame
 from .gym import CartPoleBatch, GymBatch
 from .recipes import Recipe, layers
 from .trial import Pace, Trial, blamed
 
-_TRIAL_STEPS, _TRIAL_SECONDS = 16, 0.5
+_TRIAL_STEPS, _TRIAL_SECONDS, _TRIAL_GAMES = 16, 0.5, 5
+_FOR_GAMES = {"env", "env_args", "max_episode_steps", "first_index"}
 
 
 @dataclass(frozen=True)
 class GameTask:
-    name: str
+    settings: EnvSettings
     spaces: Spaces
     pace = Pace()
 
     @property
     def game(self) -> Game:
-        return make_game(self.name)
+        return make_game(self.settings)
 
 
 @dataclass(frozen=True)
@@ -81,16 +85,23 @@ def on_trial(recipe: Recipe, index: int = 0) -> Iterator[Trial]:
             env.close()
 
 
+def tried_game(settings: EnvSettings) -> Game:
+    with blamed(f"The game {code.short(settings.env)} cannot be played"):
+        if isinstance(game := make_game(settings), OwnGame):
+            check_own(game, _TRIAL_GAMES, _TRIAL_SECONDS)
+    return game
+
+
 def find_task(settings: EnvSettings, index: int = 0) -> Task:
     """It plays a few steps of one copy, to learn its spaces, its masks and its speed."""
     name = settings.env
-    recipe = None if name in GAMES else Recipe.find(settings)
+    recipe = None if is_game(name) else Recipe.find(settings)
     if settings.atari != AtariSettings() and not (recipe and is_native_atari(recipe)):
         raise UserError(f"The atari.* settings do not apply to {name}, which is not an Atari game without wrappers.")
     if recipe is None:
-        if given := settings.model_dump(exclude_defaults=True).keys() - {"env", "first_index"}:
-            raise UserError(f"{given.pop()} does not apply to {name}, which is a board game.")
-        return GameTask(name, game_spaces(make_game(name)))
+        if given := settings.model_dump(exclude_defaults=True).keys() - _FOR_GAMES:
+            raise UserError(f"{given.pop()} does not apply to {code.short(name)}, which is a board game.")
+        return GameTask(settings, game_spaces(tried_game(settings)))
     if recipe.spec and is_native_atari(recipe):
         with closing(AtariBatch(recipe.spec, settings, copies=1, threads=1)) as batch:
             return EnvTask(recipe, batch.spaces, Pace())

@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 
 from ..core import code
-from ..core.errors import UserError
+from ..core.errors import RunError, UserError
 from ..core.spaces import MASK_KEY, Spaces, describe_path, pick
 from .describe import describe
 from .gym import mask_reader
@@ -40,7 +40,7 @@ def blamed(doing: str) -> Iterator[None]:
     """Whatever the user's code raises meanwhile becomes one message."""
     try:
         yield
-    except UserError:
+    except (UserError, RunError):
         raise
     except Exception as error:
         raise UserError(f"{doing}: {code.explain(error)}") from error

@@ -62,6 +62,11 @@ class Learner:
         self._held: deque[tuple[int, int]] = deque()  # for each chunk in the replay: its position, its first row
         self._recent = max(RECENT_EPISODES, self.plan.copies)
         self._latest: Metrics = {}
+        self._ladder = None
+        if spaces.game:
+            from .ladder import Ladder  # imports Numba, which takes a while
+
+            self._ladder = Ladder(settings, self.snapshot, device)
 
     @property
     def limit_reached(self) -> str | None:
@@ -76,6 +81,11 @@ class Learner:
 
     def step(self) -> bool:
         """Makes one update or takes in new experience. Returns whether there was anything to do."""
+        if self._ladder is not None and self._ladder.wants_time(self.tally.seconds, self.tally.spent.get("rating", 0)):
+            began = time.perf_counter()
+            self._ladder.advance(self.tally.spent.get("rating", 0))
+            self.tally.spend("rating", time.perf_counter() - began)
+            return True
         if self.owes_updates:
             self._update(self._owed / self.plan.updates_per_step)
             self._owed -= 1
@@ -119,6 +129,7 @@ class Learner:
 
     def metrics(self) -> dict[str, Any]:
         row = self.tally.metrics(self.network.architecture.spaces.game) | {"version": self.version}
+        row |= self._ladder.metrics if self._ladder else {}
         if self.plan.batch_size and self.tally.env_steps:
             row["replay_ratio"] = self.tally.updates * self.plan.batch_size / self.tally.env_steps
         if self._replay is not None:
@@ -151,6 +162,7 @@ class Learner:
             "optimiser": self.optimiser.state(),
             "algorithm": self.algorithm.state(),
             "rng": self.rng.bit_generator.state,
+            "ladder": self._ladder and self._ladder.state(),
             "tally": asdict(self.tally),
             "pace": [self.version, self.position, self._owed, self._unsent],
             "first_row": self._held[0][1] if self._held else 0,
@@ -166,6 +178,8 @@ class Learner:
         self.optimiser.load(state["optimiser"])
         self.algorithm.load(state["algorithm"])
         self.rng.bit_generator.state = state["rng"]
+        if self._ladder is not None:
+            self._ladder.load(state["ladder"])
         self.tally = Tally(**state["tally"])
         self.version, self.position, self._owed, self._unsent = state["pace"]
         self.version += 1  # the weights may have moved on since the last snapshot

@@ -1,4 +1,4 @@
-"""AdamW with gradient clipping, in one fused kernel."""
+"""AdamW with gradient clipping, in one fused kernel, and Muon for the layers that gain by it."""
 
 from typing import Any
 
@@ -7,6 +7,28 @@ import torch
 from torch import nn
 
 from ..core.settings import RunSettings
+
+_MOMENTUM = 0.9
+
+
+def orthogonalised(matrices: torch.Tensor) -> torch.Tensor:
+    """[count, rows, columns], with every singular value brought near 1 by a Newton-Schulz iteration."""
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices.mT if tall else matrices
+    x = x / (torch.linalg.matrix_norm(x, keepdim=True) + 1e-12)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x.mT if tall else x
+
+
+def _inner_layers(network: nn.Module) -> list[list[int]]:
+    """The weights of all layers but the heads, as places among the parameters, grouped by shape."""
+    groups: dict[torch.Size, list[int]] = {}
+    for index, (name, weight) in enumerate(pair for pair in network.named_parameters() if pair[1].requires_grad):
+        if weight.ndim > 1 and "trunk" in name and min(len(weight), weight[0].numel()) >= 16:
+            groups.setdefault(weight.shape, []).append(index)
+    return list(groups.values())
 
 
 class Adam:
@@ -19,6 +41,8 @@ class Adam:
         self._settings = settings
         self._parameters: list[torch.Tensor] = [p for p in network.parameters() if p.requires_grad]
         device = self._parameters[0].device
+        self._inner = _inner_layers(network) if settings.muon else []
+        self._others = [i for i in range(len(self._parameters)) if not any(i in group for group in self._inner)]
         self._mean = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._square = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._count = torch.zeros((), device=device)  # for bias correction, which is over long before float32 runs out
@@ -46,13 +70,18 @@ class Adam:
                 torch._foreach_div_(gradients, excess)
                 excess = None
         self._count += 1
+        for group in self._inner:
+            self._muon(group, gradients, excess)
+        weights, slopes, means, squares = (
+            [held[index] for index in self._others] for held in (parameters, gradients, self._mean, self._square)
+        )
         torch._fused_adamw_(
-            parameters,
-            gradients,
-            self._mean,
-            self._square,
+            weights,
+            slopes,
+            means,
+            squares,
             [],
-            [self._count] * len(parameters),
+            [self._count] * len(self._others),
             lr=self._rate if self._rate.is_cuda else self.learning_rate,
             beta1=0.9,
             beta2=0.999,
@@ -62,6 +91,19 @@ class Adam:
             maximize=False,
             grad_scale=excess,
         )
+
+    @torch.no_grad()
+    def _muon(self, group: list[int], gradients: list[torch.Tensor], excess: torch.Tensor | None) -> None:
+        """Nesterov's momentum, made nearly orthogonal (Jordan and others, 2024), for weights of one shape."""
+        weights, means, slopes = ([held[i] for i in group] for held in (self._parameters, self._mean, gradients))
+        if excess is not None:
+            torch._foreach_div_(slopes, excess)
+        torch._foreach_lerp_(means, slopes, 1 - _MOMENTUM)
+        ahead = torch.stack(torch._foreach_lerp(slopes, means, _MOMENTUM))
+        steps = orthogonalised(ahead.flatten(2)).view(ahead.shape)
+        size = 0.2 * self._settings.muon * max(len(weights[0]), weights[0][0].numel()) ** 0.5  # as large as Adam's
+        torch._foreach_mul_(weights, 1 - self._rate * self._settings.weight_decay)
+        torch._foreach_sub_(weights, steps.mul_(size * self._rate).unbind())
 
     def state(self) -> dict[str, Any]:
         return {str(index): tensor for index, tensor in enumerate([self._count, *self._mean, *self._square])}

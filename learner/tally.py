@@ -17,7 +17,6 @@ class Tally:
     updates: int = 0
     episodes: int = 0
     simulations: int = 0
-    strength: float | None = None
     returns: list[float] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
     info: dict[str, list[float]] = field(default_factory=dict)
@@ -36,7 +35,6 @@ class Tally:
         self.env_steps += chunk.steps
         self.episodes += len(notes["lengths"])
         self.simulations += notes.get("simulations", 0)
-        self.strength = notes.get("strength", self.strength)
         self.returns = (self.returns + notes.get("returns", []))[-recent:]
         self.lengths = (self.lengths + notes["lengths"])[-recent:]
 
@@ -54,8 +52,8 @@ class Tally:
     def metrics(self, game: bool) -> dict[str, Any]:
         row: dict[str, Any] = {"seconds": round(self.seconds, 3), "env_steps": self.env_steps, "updates": self.updates}
         if game:
-            row |= {"simulations": self.simulations, "strength": self.strength}
-        else:
+            row["simulations"] = self.simulations
+        if self.returns or not game:
             row["episode_return"] = statistics.fmean(self.returns) if self.returns else None
         row |= {"episodes": self.episodes, "episode_length": statistics.fmean(self.lengths) if self.lengths else None}
         row |= {key: statistics.fmean(numbers) for key, numbers in sorted(self.info.items())}

@@ -58,8 +58,8 @@ def test_analyze_gives_a_line_for_each_position(connect4, tmp_path):
 
 def test_analyze_without_simulations_is_the_loaded_policy(connect4, tmp_path):
     (path := tmp_path / "positions.txt").write_text("4\n")
-    policy, board = load_policy(connect4), np.zeros((2, 6, 7))
-    board[1, 5, 3] = 1
+    policy = load_policy(connect4)
+    board, _ = policy.observe("4")
     (found,) = analyze(policy, path, 0)
     assert found["move"] == policy.act(board, [True] * 7) + 1
     assert found["value"] == pytest.approx(policy.value(board, [True] * 7), abs=1e-4)

@@ -105,13 +105,14 @@ def test_a_bad_file_gets_one_message(tmp_path, text, message):
         (None, {"env": "CartPole-v1"}, "No algorithm is named"),
         (None, {"env": "Pendulum-v1", "algorithm": "dqn"}, "does not fit env=Pendulum-v1: dqn needs Discrete actions"),
         (None, {"env": "CartPole-v1", "algorithm": "alphazero"}, "needs a board game"),
-        (None, {"env": "connect4", "algorithm": "ppo"}, "two-player game"),
+        (None, {"env": "connect4", "algorithm": "ppo"}, "board game"),
         ("cartpole-ppo", {"n_steps": 5}, "Here that is 'rollout'"),
         ("cartpole-ppo", {"wrappers": ["TimeLimt"]}, "Did you mean 'TimeLimit'"),
         ("cartpole-ppo", {"wrappers": ["NormalizeObservation"]}, "missing from the saved policy"),
         ("cartpole-ppo", {"env_args": {"gravty": 1}}, "cannot be made: TypeError.*gravty"),
         ("cartpole-ppo", {"callbacks": ["mlflw"]}, "Did you mean 'mlflow'"),
         ("cartpole-ppo", {"start_from": "nowhere"}, "start_from: .*no such folder"),
+        ("tictactoe-alphazero", {"max_episode_steps": 5}, "own rules end every game"),
         ("tictactoe-alphazero", {"wrappers": ["TimeLimit"]}, "wrappers does not apply"),
         ("pong-ppo", {"env_args": {"mode": 1}}, "does not apply to the native Atari"),
     ],
@@ -135,6 +136,7 @@ def test_an_existing_run_or_any_other_folder_with_files_is_never_overwritten(run
 @pytest.mark.parametrize("preset", presets())
 def test_every_preset_trains(run, preset, device):
     smaller = {"learning_starts": 200, "replay_capacity": 5000} if "ppo" not in preset else {}
+    smaller |= {"batch_size": 64, "games": 4, "search": {"simulations": 2}} if "alphazero" in preset else {}
     summary = run(preset, steps=400, device=device, **smaller).summary
     assert summary["env_steps"] >= 400 and summary["updates"] > 0 and summary["device"] == device
 

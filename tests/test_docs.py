@@ -15,8 +15,9 @@ from pathlib import Path
 import pytest
 from rig import OFFBOOK, ROOT
 
+from offbook.actors.arena import play_match
 from offbook.cli.main import app
-from offbook.cluster import config, sweeps
+from offbook.cluster import config, sweeps, tournament
 from offbook.learner.algorithms import ALGORITHMS, find_algorithm, source_of
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -70,8 +71,9 @@ def briefly(monkeypatch, tmp_path):
 
     monkeypatch.setattr(config, "resolve", cut_short)
     monkeypatch.setattr(sweeps, "plan", one_trial)
-    monkeypatch.setattr("offbook.actors.evaluation.OPPONENTS", {"random": 0})
+    monkeypatch.setattr("offbook.actors.evaluation.OPPONENTS", [0])
     monkeypatch.setattr("offbook.actors.film.ENOUGH_SECONDS", 0)
+    monkeypatch.setattr(tournament, "play_match", lambda *arguments: play_match(*arguments[:3], 2, arguments[4]))
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
 

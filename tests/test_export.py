@@ -46,6 +46,17 @@ def test_atari_and_board_networks_are_exported_without_their_fast_paths(run, con
         np.testing.assert_allclose(value, policy.value(seen), atol=1e-3)
 
 
+@pytest.mark.parametrize("env", ["tictactoe", "own_games:Boxes"])
+def test_a_games_scores_for_each_cell_and_its_counts_are_exported(run, tmp_path, env):
+    policy = load_policy(trained := run(env=env, algorithm="alphazero", games=4, steps=1))
+    export(trained, tmp_path / "policy.onnx")
+    seen, legal = map(np.array, zip(*(policy.observe([0, move]) for move in range(1, 6)), strict=True))
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    action, value = session.run(None, {"observation": seen, "action_mask": legal})
+    assert action.tolist() == [policy.move([0, move], simulations=0) for move in range(1, 6)]
+    np.testing.assert_allclose(value, policy.value(seen), atol=1e-3)
+
+
 def test_an_export_overwrites_nothing_but_an_earlier_onnx_file(run, tmp_path):
     trained = run("cartpole-ppo", steps=1)
     for out, format in ((trained.path / "config.yaml", "onnx"), (trained.path, "onnx"), (trained.path, "rllib")):

@@ -10,7 +10,7 @@ from offbook.core.normaliser import Moments
 from offbook.core.settings import RunSettings
 from offbook.learner import priorities
 from offbook.learner.algorithms.alphazero import value_targets
-from offbook.learner.optimiser import Adam
+from offbook.learner.optimiser import Adam, orthogonalised
 from offbook.learner.returns import advantages, discounted_sums
 
 seeds = st.integers(0, 2**32)
@@ -86,3 +86,12 @@ def test_adam_equals_torchs_own(max_grad_norm, device):
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), max_grad_norm or np.inf)
         reference.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(3, 32, 288), (2, 64, 16)])
+def test_muons_step_has_the_gradients_singular_vectors_and_singular_values_near_one(shape):
+    gradients = torch.randn(shape, generator=torch.Generator().manual_seed(0)) * 1e-3
+    left, _, right = torch.linalg.svd(gradients, full_matrices=False)
+    middle = left.mT @ orthogonalised(gradients) @ right.mT
+    values = middle.diagonal(dim1=1, dim2=2)
+    assert 0.6 < values.min() < values.max() < 1.25 and (middle - values.diag_embed()).abs().max() < 1e-3

@@ -42,7 +42,7 @@ def test_self_play_shows_its_progress_listens_on_loopback_and_survives_ctrl_c(tm
     assert all(is_loopback(address.ip) for socket in sockets for address in (socket.laddr, socket.raddr) if address)
     assert driver.returncode == 130 and f"offbook resume {out}" in errors and "Traceback" not in errors
     shown = os.read(screen, 1 << 16).decode(errors="replace")
-    assert "strength" in shown and "simulations/s" in shown and "\x1b[" in shown
+    assert "rating" in shown and "simulations/s" in shown and "\x1b[" in shown
     assert "http://127.0.0.1:" in shown or not HAS_DASHBOARD
 
     stopped = find_checkpoint(out).manifest["metrics"]

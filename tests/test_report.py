@@ -103,5 +103,5 @@ def test_the_page_works_in_a_browser_and_fetches_nothing(runs, tictactoe, tmp_pa
         assert chart.locator("polyline:visible").count() == 1
 
         page.goto((tmp_path / "mixed.html").as_uri())
-        assert page.locator("figure", has_text="strength").locator("polyline:visible").count() == 1
+        assert page.locator("figure", has_text="rating").locator("polyline:visible").count() == 1
         assert "nan" not in page.content().lower().replace("finan", "")

@@ -1,6 +1,17 @@
 """Monte Carlo tree search on many positions at once."""
 
-from .models import Model, NetworkModel, RolloutModel
-from .search import SearchResult, SearchSettings, search
+from .models import Judged, Model, NetworkModel, RolloutModel
+from .search import Forest, SearchResult, search
+from .settings import PlaySettings, SearchSettings
 
-__all__ = ["Model", "NetworkModel", "RolloutModel", "SearchResult", "SearchSettings", "search"]
+__all__ = [
+    "Forest",
+    "Judged",
+    "Model",
+    "NetworkModel",
+    "PlaySettings",
+    "RolloutModel",
+    "SearchResult",
+    "SearchSettings",
+    "search",
+]

@@ -2,21 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from numba import njit
 
 from ...envs.games import Game, Outcome
+
+
+class Judged(NamedTuple):
+    """Unfinished positions. Position i's legal moves, and their logits, lie from starts[i] to starts[i + 1]."""
+
+    starts: np.ndarray
+    moves: np.ndarray
+    logits: np.ndarray  # float32
+    value: np.ndarray  # float32 [positions], for the player to move
 
 
 class Model(Protocol):
     def step(self, states: np.ndarray, actions: np.ndarray) -> Outcome: ...
 
-    def legal(self, states: np.ndarray) -> np.ndarray:
-        """bool [positions, actions]"""
-
-    def evaluate(self, states: np.ndarray) -> np.ndarray:
-        """float32 [positions, actions + 1], for unfinished positions: logits, and then the value."""
+    def evaluate(self, states: np.ndarray) -> Judged: ...
 
 
 @dataclass(frozen=True)
@@ -26,16 +32,22 @@ class _TrueRules:
     def step(self, states: np.ndarray, actions: np.ndarray) -> Outcome:
         return self.game.play(states, actions)
 
-    def legal(self, states: np.ndarray) -> np.ndarray:
-        return self.game.legal(states)
+    def _moves(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return _by_position(np.flatnonzero(self.game.legal(states)), len(states), self.game.actions)
 
 
 @dataclass(frozen=True)
 class NetworkModel(_TrueRules):
+    """`network` maps observations to [positions, actions + 1]: logits, and then the value."""
+
     network: Callable[[np.ndarray], np.ndarray]
 
-    def evaluate(self, states: np.ndarray) -> np.ndarray:
-        return self.network(self.game.observe(states))
+    def evaluate(self, states: np.ndarray) -> Judged:
+        (starts, moves), seen = self._moves(states), self.game.observe(states)
+        if (head := getattr(self.network, "wide_head", None)) is not None:  # most of its outputs would go unread
+            features = self.network.features(seen)  # type: ignore[attr-defined]
+            return Judged(starts, moves, *_legal_outputs(features, *head, starts, moves))
+        return Judged(starts, moves, *_legal_only(self.network(seen), starts, moves))
 
 
 @dataclass(frozen=True)
@@ -44,7 +56,47 @@ class RolloutModel(_TrueRules):
 
     rng: np.random.Generator
 
-    def evaluate(self, states: np.ndarray) -> np.ndarray:
-        outputs = self.rng.random((len(states), self.game.actions + 1), np.float32) * np.float32(1e-3)  # breaks ties
-        outputs[:, -1] = self.game.rollout(states, self.rng)
-        return outputs
+    def evaluate(self, states: np.ndarray) -> Judged:
+        starts, moves = self._moves(states)
+        tie_breaks = self.rng.random(len(moves), np.float32) * np.float32(1e-3)
+        return Judged(starts, moves, tie_breaks, self.game.rollout(states, self.rng))
+
+
+@njit(cache=True)
+def _by_position(flat: np.ndarray, positions: int, actions: int) -> tuple[np.ndarray, np.ndarray]:
+    starts, at = np.zeros(positions + 1, np.int64), 0
+    for position in range(positions):
+        while at < len(flat) and flat[at] < (position + 1) * actions:
+            flat[at] -= position * actions
+            at += 1
+        starts[position + 1] = at
+    return starts, flat
+
+
+@njit(cache=True)
+def _legal_only(outputs: np.ndarray, starts: np.ndarray, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    logits = np.empty(len(moves), np.float32)
+    for position in range(len(outputs)):
+        for at in range(starts[position], starts[position + 1]):
+            logits[at] = outputs[position, moves[at]]
+    return logits, outputs[:, -1].copy()
+
+
+@njit(cache=True, fastmath=True, inline="always")
+def _output(features: np.ndarray, position: int, weight: np.ndarray, bias: np.ndarray, index: int) -> np.float32:
+    total = bias[index]
+    for feature in range(features.shape[1]):
+        total += features[position, feature] * weight[index, feature]
+    return total
+
+
+@njit(cache=True, fastmath=True)
+def _legal_outputs(
+    features: np.ndarray, weight: np.ndarray, bias: np.ndarray, starts: np.ndarray, moves: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    logits, value = np.empty(len(moves), np.float32), np.empty(len(features), np.float32)
+    for position in range(len(features)):
+        value[position] = np.tanh(_output(features, position, weight, bias, len(bias) - 1))
+        for at in range(starts[position], starts[position + 1]):
+            logits[at] = _output(features, position, weight, bias, moves[at])
+    return logits, value

@@ -7,6 +7,8 @@ passes and extra turns need no special case. A `proof` is an exact value, or NaN
 import numpy as np
 from numba import njit
 
+from . import gumbel
+
 NODE = np.dtype(
     [
         ("first", np.int32),  # its edges, one for each legal move, are `count` in a row from here
@@ -15,6 +17,7 @@ NODE = np.dtype(
         ("via", np.int32),  # the parent's edge that leads here
         ("visits", np.int32),  # its own evaluation included
         ("total", np.float32),  # of the values of those visits
+        ("value", np.float32),  # the model's
         ("proof", np.float32),
     ]
 )
@@ -26,28 +29,39 @@ EDGE = np.dtype(
         ("total", np.float32),
         ("prior", np.float32),
         ("reward", np.float32),
-        ("sign", np.float32),
         ("proof", np.float32),
+        ("sign", np.int16),
+        ("waiting", np.int16),  # walks through it whose leaves have not been evaluated yet
     ]
 )
-TREE = np.dtype([("nodes", np.int32), ("edges", np.int32)])  # how many of each are in use
+TREE = np.dtype([("nodes", np.int32), ("edges", np.int32), ("walks", np.int32)])  # in use, and begun in this search
 WIN = 1.0
+VIRTUAL_LOSS = 0.5  # a waiting walk counts as a visit worth this much less than the edge's Q
+_WALKS_PER_LEAF = 16  # a young tree has too few lines worth following for many leaves at once
 
 
 @njit(cache=True, inline="always")
-def _choose(node: np.void, edges: np.ndarray, c_puct: float, reduction: float, solve: bool) -> int:
-    """The edge with the highest Q + c_puct P sqrt(N) / (1 + n). An untried edge's Q is the node's, less `reduction`."""
-    exploration = c_puct * np.sqrt(node["visits"])
+def _choose(node: np.void, edges: np.ndarray, c_puct: float, reduction: float, solve: bool, uct: bool) -> int:
+    """The edge with the highest Q + c P sqrt(N) / (1 + n). An untried edge's Q is the node's, less `reduction`.
+
+    With `uct` it is Q + c sqrt(ln N / n), once every edge has been tried.
+    """
+    exploration = c_puct * np.sqrt(np.log(node["visits"]) if uct else node["visits"])
     untried = node["total"] / node["visits"] - reduction
     best, highest = node["first"], -np.inf
     for index in range(node["first"], node["first"] + node["count"]):
         edge = edges[index]
         if solve and edge["proof"] <= -WIN:
             continue
-        q = edge["total"] / edge["visits"] if edge["visits"] else untried
+        q, n = edge["total"] / edge["visits"] if edge["visits"] else untried, edge["visits"] + edge["waiting"]
         if solve and not np.isnan(edge["proof"]):
             q = edge["proof"]
-        score = q + exploration * edge["prior"] / (1 + edge["visits"])
+        if edge["waiting"]:
+            q -= VIRTUAL_LOSS * edge["waiting"] / n
+        if uct:
+            score = q + exploration / np.sqrt(n) if n else 1e3 + edge["prior"]
+        else:
+            score = q + exploration * edge["prior"] / (1 + n)
         if score > highest:
             best, highest = index, score
     return best
@@ -84,62 +98,118 @@ def _back_up(nodes: np.ndarray, edges: np.ndarray, at: int, via: int, value: flo
         at, via = node["parent"], node["via"]
 
 
+@njit(cache=True, inline="always")
+def _wait(nodes: np.ndarray, edges: np.ndarray, at: int, via: int, change: int) -> None:
+    edges[via]["waiting"] += change
+    while at:
+        edges[nodes[at]["via"]]["waiting"] += change
+        at = nodes[at]["parent"]
+
+
 @njit(cache=True)
 def select(
-    nodes: np.ndarray, edges: np.ndarray, simulations: int, c_puct: float, reduction: float, solve: bool
+    sizes: np.ndarray,
+    nodes: np.ndarray,
+    edges: np.ndarray,
+    simulations: int,
+    at_once: int,
+    c_puct: float,
+    reduction: float,
+    solve: bool,
+    uct: bool,
+    schedule: np.ndarray,
+    scores: np.ndarray,
+    tried: np.ndarray,
+    sharpening: float,
 ) -> np.ndarray:
-    """Walks each unfinished tree to an untried edge. Returns [4, leaves]: tree, node, edge, action.
+    """Walks each unfinished tree to as many as `at_once` untried edges. Returns [4, leaves]: tree, node, edge, action.
 
-    A walk that meets an exact value needs no model: it is backed up at once, and the tree walks again.
+    A walk that meets an exact value needs no model: it is backed up at once, and the tree walks again. With a
+    `schedule`, the last four arguments choose at the root: see `gumbel`.
     """
-    leaves, count = np.empty((4, len(nodes)), np.int64), 0
+    leaves, count = np.empty((4, len(nodes) * at_once), np.int64), 0
     for tree in range(len(nodes)):
-        own_nodes, own_edges, at = nodes[tree], edges[tree], 0
-        while own_nodes[0]["visits"] <= simulations and np.isnan(own_nodes[0]["proof"]):
-            via = _choose(own_nodes[at], own_edges, c_puct, reduction if at else 0.0, solve)
+        size, own_nodes, own_edges, at = sizes[tree], nodes[tree], edges[tree], 0
+        root, last = own_nodes[0], count + min(at_once, 1 + size["walks"] // _WALKS_PER_LEAF)
+        while count < last and size["walks"] < simulations and np.isnan(root["proof"]):
+            if at == 0 and schedule.size:
+                wanted = schedule[min(root["count"], len(schedule) - 1), size["walks"]]
+                via = gumbel.choose(root, own_edges, scores[tree], tried[tree], wanted, sharpening)
+                tried[tree, via] += 1
+            else:
+                via = _choose(own_nodes[at], own_edges, c_puct, reduction if at else 0.0, solve, uct)
             edge = own_edges[via]
             if not np.isnan(edge["proof"]):
                 _back_up(own_nodes, own_edges, at, via, edge["proof"], solve)
-                at = 0
             elif edge["child"]:
                 at = edge["child"]
+                continue
+            elif edge["waiting"]:  # the best leaf has been taken, and any other would be a poor use of a simulation
+                break
             else:
                 leaves[0, count], leaves[1, count], leaves[2, count], leaves[3, count] = tree, at, via, edge["action"]
+                _wait(own_nodes, own_edges, at, via, 1)
                 count += 1
-                break
+            size["walks"], at = size["walks"] + 1, 0
     return leaves[:, :count].copy()
 
 
 @njit(cache=True)
-def _add_node(size: np.void, nodes: np.ndarray, edges: np.ndarray, outputs: np.ndarray, legal: np.ndarray) -> int:
-    """Priors are the softmax of the legal logits, or uniform if none of them is finite."""
-    node = nodes[size["nodes"]]
-    node["first"], node["visits"], node["total"], node["proof"] = size["edges"], 1, outputs[-1], np.nan
-    highest, total = np.float32(-np.inf), np.float32(0)
-    for action in range(len(legal)):
-        if legal[action]:
-            highest = max(highest, outputs[action])
-    for action in range(len(legal)):
-        if legal[action]:
-            edge = edges[size["edges"]]
-            edge["action"], edge["child"], edge["visits"], edge["total"], edge["proof"] = action, 0, 0, 0, np.nan
-            edge["prior"] = np.exp(outputs[action] - highest) if np.isfinite(highest) else 1
-            total += edge["prior"]
-            size["edges"] += 1
-    node["count"] = size["edges"] - node["first"]
-    if node["count"] == 0:
+def _add_node(
+    size: np.void,
+    nodes: np.ndarray,
+    edges: np.ndarray,
+    moves: np.ndarray,
+    logits: np.ndarray,
+    value: float,
+    sharpness: float,
+) -> int:
+    """Priors are the softmax of the logits, or uniform if none of them is finite."""
+    if not len(moves):
         raise ValueError("an unfinished position has no legal move")
-    for index in range(node["first"], size["edges"]):
+    node, first = nodes[size["nodes"]], size["edges"]
+    node["first"], node["count"], node["visits"] = first, len(moves), 1
+    node["total"], node["value"], node["proof"] = value, value, np.nan
+    highest, total = logits.max(), np.float32(0)
+    for index in range(len(moves)):
+        edge = edges[first + index]
+        edge["action"], edge["child"], edge["visits"], edge["waiting"] = moves[index], 0, 0, 0
+        edge["total"], edge["proof"] = 0, np.nan
+        edge["prior"] = np.exp((logits[index] - highest) * sharpness) if np.isfinite(highest) else 1
+        total += edge["prior"]
+    for index in range(first, first + len(moves)):
         edges[index]["prior"] /= total
-    size["nodes"] += 1
+    size["nodes"], size["edges"] = size["nodes"] + 1, first + len(moves)
     return size["nodes"] - 1
 
 
 @njit(cache=True)
-def plant(sizes: np.ndarray, nodes: np.ndarray, edges: np.ndarray, outputs: np.ndarray, legal: np.ndarray) -> None:
-    """Gives each empty tree its root."""
-    for tree in range(len(nodes)):
-        _add_node(sizes[tree], nodes[tree], edges[tree], outputs[tree], legal[tree])
+def plant(
+    sizes: np.ndarray,
+    nodes: np.ndarray,
+    edges: np.ndarray,
+    trees: np.ndarray,
+    starts: np.ndarray,
+    moves: np.ndarray,
+    logits: np.ndarray,
+    values: np.ndarray,
+    sharpness: float,
+) -> None:
+    """Gives each of those empty trees its root, from the parts of a `Judged`."""
+    for i, tree in enumerate(trees):
+        own = slice(starts[i], starts[i + 1])
+        _add_node(sizes[tree], nodes[tree], edges[tree], moves[own], logits[own], values[i], sharpness)
+
+
+@njit(cache=True)
+def lack(sizes: np.ndarray, room: int, starts: np.ndarray, at_once: int) -> int:
+    """The edges that a tree may need for these children, if some tree may not have room for them. Else 0."""
+    most = used = 0
+    for i in range(len(starts) - 1):
+        most = max(most, at_once * (starts[i + 1] - starts[i]))
+    for size in sizes:
+        used = max(used, size["edges"])
+    return most if used + most > room else 0
 
 
 @njit(cache=True)
@@ -150,15 +220,15 @@ def expand(
     leaves: np.ndarray,
     reward: np.ndarray,
     sign: np.ndarray,
-    outputs: np.ndarray,
-    legal: np.ndarray,
+    starts: np.ndarray,
+    moves: np.ndarray,
+    logits: np.ndarray,
+    values: np.ndarray,
+    sharpness: float,
     solve: bool,
 ) -> np.ndarray:
-    """Gives each leaf its child, and backs up. Returns [2, children]: tree, node.
-
-    `outputs` and `legal` have a row for each leaf whose game goes on.
-    """
-    children, count = np.empty((2, len(outputs)), np.int64), 0
+    """Gives each leaf whose game goes on its child, and backs up. Returns [2, children]: tree, node."""
+    children, i = np.empty((2, len(values)), np.int64), 0
     for leaf in range(leaves.shape[1]):
         tree, at, via = leaves[0, leaf], leaves[1, leaf], leaves[2, leaf]
         own_nodes, own_edges = nodes[tree], edges[tree]
@@ -167,10 +237,41 @@ def expand(
         if sign[leaf] == 0:
             edge["proof"] = value
         else:
-            child = _add_node(sizes[tree], own_nodes, own_edges, outputs[count], legal[count])
+            own = slice(starts[i], starts[i + 1])
+            child = _add_node(sizes[tree], own_nodes, own_edges, moves[own], logits[own], values[i], sharpness)
             edge["child"], own_nodes[child]["parent"], own_nodes[child]["via"] = child, at, via
-            value += sign[leaf] * outputs[count, -1]
-            children[0, count], children[1, count] = tree, child
-            count += 1
+            value += sign[leaf] * values[i]
+            children[0, i], children[1, i] = tree, child
+            i += 1
+        _wait(own_nodes, own_edges, at, via, -1)
         _back_up(own_nodes, own_edges, at, via, value, solve)
     return children
+
+
+@njit(cache=True)
+def descend(sizes: np.ndarray, nodes: np.ndarray, edges: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Makes the child of each root's chosen edge the root. Returns [3, kept nodes]: tree, old node, new node.
+
+    A node comes after its parent, and edges lie in the order of their nodes, so one pass moves them all forward.
+    """
+    kept, count = np.empty((3, nodes.size), np.int64), 0
+    moved, shift = np.empty(nodes.shape[1], np.int64), np.empty(nodes.shape[1], np.int64)
+    for tree in range(len(nodes)):
+        size, own_nodes, own_edges = sizes[tree], nodes[tree], edges[tree]
+        top, end = own_edges[chosen[tree]]["child"] if chosen[tree] >= 0 else 0, size["nodes"]
+        size["nodes"], size["edges"], moved[:] = 0, 0, -1
+        for old in range(top, end if top else 0):
+            parent, first, new = own_nodes[old]["parent"], own_nodes[old]["first"], size["nodes"]
+            if old == top or moved[parent] >= 0:
+                moved[old], shift[old], own_nodes[new] = new, first - size["edges"], own_nodes[old]
+                node = own_nodes[new]
+                for index in range(node["count"]):
+                    own_edges[size["edges"] + index] = own_edges[first + index]
+                node["first"] = size["edges"]
+                if new:
+                    node["parent"], node["via"] = moved[parent], node["via"] - shift[parent]
+                    own_edges[node["via"]]["child"] = new
+                size["nodes"], size["edges"] = new + 1, size["edges"] + node["count"]
+                kept[0, count], kept[1, count], kept[2, count] = tree, old, new
+                count += 1
+    return kept[:, :count]

@@ -1,72 +1,81 @@
-"""Board games. Rules are pure functions on a batch of positions."""
+"""Board games: compiled ones, a user's class, and OpenSpiel's."""
 
-from typing import NamedTuple, Protocol
+import inspect
 
-import numpy as np
+import gymnasium
 
-from ...core.spaces import Actions, Observations, Spaces
+from ...core import code
+from ...core.errors import UserError, suggest
+from ...core.settings import EnvSettings
+from .rules import Game, Outcome, Symmetry, game_spaces, random_openings, symmetries
 
-GAMES = {
-    "connect4": {"rows": 6, "columns": 7, "length": 4, "gravity": True},
-    "tictactoe": {"rows": 3, "columns": 3, "length": 3, "gravity": False},
-}
+__all__ = [
+    "GAMES",
+    "Game",
+    "Outcome",
+    "Symmetry",
+    "game_spaces",
+    "is_game",
+    "make_game",
+    "random_openings",
+    "symmetries",
+]
 
-
-class Outcome(NamedTuple):
-    """What a batch of moves leads to. For the mover, a move is worth reward + sign × the next position's value."""
-
-    states: np.ndarray
-    reward: np.ndarray  # float32: 1 for a move that wins, -1 for one that loses, else 0
-    sign: np.ndarray  # float32: -1 if the opponent moves next, 1 if the mover does, 0 if the game is over
-
-
-class Symmetry(NamedTuple):
-    """`observation.flat[cells]` is an equivalent position, in which move a stands for the original's `actions[a]`."""
-
-    cells: np.ndarray
-    actions: np.ndarray
+GAMES = "connect4", "go", "othello", "tictactoe"
+_METHODS = {"start", "player", "legal", "play", "result", "observe"}
 
 
-class Game(Protocol):
-    """`states` is an array with one opaque row for each position. No method changes its arguments."""
-
-    actions: int
-    max_moves: int  # a game that gets this far is a draw
-
-    def start(self, count: int) -> np.ndarray: ...
-
-    def play(self, states: np.ndarray, actions: np.ndarray) -> Outcome: ...
-
-    def legal(self, states: np.ndarray) -> np.ndarray:
-        """bool [positions, actions]"""
-
-    def observe(self, states: np.ndarray) -> np.ndarray:
-        """uint8 [positions, planes, rows, columns], as the player to move sees them."""
-
-    def rollout(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """float32 [positions]: how one game of random moves ends, for the player to move."""
-
-    def symmetries(self) -> list[Symmetry]:
-        """The identity first."""
+def _is_rules(held: object) -> bool:
+    """Also if it lacks some methods, so that the message can say which."""
+    return isinstance(held, type) and not hasattr(held, "reset") and len(_METHODS & set(dir(held))) >= 2
 
 
-def make_game(name: str) -> Game:
-    from .in_a_row import InARow  # imports Numba
+def _own_rules(name: str) -> type | None:
+    if code.is_object(name):
+        return held if _is_rules(held := code.load(name)) else None
+    if not (place := code.place_of(name)):
+        return None
+    module = code.load_module(place)
+    if name != place:
+        return held if _is_rules(held := getattr(module, name.rpartition(":")[2], None)) else None
+    own = [held for held in vars(module).values() if isinstance(held, type) and held.__module__ == module.__name__]
+    games = [held for held in own if _is_rules(held)]
+    if len(games) > 1:
+        choices = " or ".join(f"env={code.short(name)}:{held.__name__}" for held in games)
+        raise UserError(f"{code.short(name)} defines {len(games)} games. Name one: {choices}.")
+    return games[0] if games and not any(issubclass(held, gymnasium.Env) for held in own) else None
 
-    return InARow(**GAMES[name])  # type: ignore[arg-type]
+
+def is_game(name: str) -> bool:
+    return name in GAMES or name.startswith(code.OPENSPIEL) or _own_rules(name) is not None
 
 
-def game_spaces(game: Game) -> Spaces:
-    observations = Observations(shape=game.observe(game.start(1)).shape[1:], dtype="uint8")
-    return Spaces(observations=observations, actions=Actions(choices=(game.actions,)), masked=True, game=True)
+def make_game(settings: EnvSettings | str) -> Game:
+    """Each kind is imported when it is needed, since Numba and OpenSpiel take a while."""
+    settings = EnvSettings(env=settings) if isinstance(settings, str) else settings
+    name, arguments = settings.env, code.load_arguments(settings.env_args)
+    game: Game
+    if name.startswith(code.OPENSPIEL):
+        from .openspiel import OpenSpielGame
 
+        game = OpenSpielGame(name.removeprefix(code.OPENSPIEL), arguments)
+    elif name in GAMES:
+        if settings.max_episode_steps:
+            raise UserError(f"max_episode_steps does not apply to {name}, whose own rules end every game.")
+        from . import go, in_a_row, othello
 
-def random_openings(game: Game, lengths: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A position after each number of random moves. A move that would end the game is left out."""
-    states = game.start(len(lengths))
-    for move in range(lengths.max(initial=0)):
-        legal = game.legal(states)
-        outcome = game.play(states, np.where(legal, rng.random(legal.shape), -1).argmax(1))
-        moved = (move < lengths) & (outcome.sign != 0)
-        states[moved] = outcome.states[moved]
-    return states
+        maker = dict(zip(GAMES, (in_a_row.connect4, go.Go, othello.Othello, in_a_row.tictactoe), strict=True))[name]
+        known = inspect.signature(maker).parameters
+        for unknown in arguments.keys() - known.keys():
+            raise UserError(
+                f"{name} has no env_args.{unknown}.{suggest(unknown, known)} It has: {', '.join(known) or 'none'}."
+            )
+        game = maker(**arguments)
+    else:
+        from .own import OwnGame
+
+        if (rules := _own_rules(name)) is None:
+            raise UserError(f"{code.short(name)} is not a board game.{suggest(name, GAMES)}")
+        game = OwnGame(rules, arguments)
+    game.max_moves = settings.max_episode_steps or game.max_moves
+    return game

@@ -9,19 +9,21 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from . import Outcome, Symmetry
+from .rules import Game, Outcome, stones
 
 
-class InARow:
+class InARow(Game):
     """With gravity an action is a column, from the left. Without, it is a cell, row by row from the top left."""
 
     def __init__(self, rows: int, columns: int, length: int, gravity: bool) -> None:
-        self.rows, self.columns, self.gravity = rows, columns, gravity
+        self.rows, self.columns, self.length, self.gravity = rows, columns, length, gravity
         self.actions = columns if gravity else rows * columns
-        self.max_moves = rows * columns
+        self.max_moves, self.symmetry = rows * columns, "mirror" if gravity else "square"
+        self.labels = tuple(str(action + 1) for action in range(self.actions))
         self._bits = np.arange(columns) * (rows + 1) + np.arange(rows)[::-1, None]  # [rows, columns]
         cells = 1 << self._bits
         self._rules = _Rules(cells.sum(0) if gravity else cells.ravel(), int(cells.sum()), rows + 1, length)
+        self._odd_rows = int(cells[::-2].sum()) if gravity else int(cells.sum())
 
     def start(self, count: int) -> np.ndarray:
         return np.zeros((count, 2), np.int64)
@@ -33,16 +35,32 @@ class InARow:
         return _legal(self._rules.reach, states)
 
     def observe(self, states: np.ndarray) -> np.ndarray:
-        return _observe(self._bits, states)
+        """The stones of the player to move, and the opponent's; the cells that can be played; for each of the two, the
+        empty cells of lines that lack one stone, and of those that lack two; and the mover's rows.
+
+        Those rows are the odd ones from the bottom for the first player, and the even ones for the second.
+        """
+        return _observe(*self._rules, self._bits, self._odd_rows, states)
 
     def rollout(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return _rollout(*self._rules, states, rng.random((len(states), self.max_moves), np.float32))
 
-    def symmetries(self) -> list[Symmetry]:
-        cells = np.arange(2 * self.rows * self.columns).reshape(2, self.rows, self.columns)
-        turns = [cells] if self.gravity else [np.rot90(cells, turn, (1, 2)) for turn in range(4)]
-        boards = [board for turned in turns for board in (turned, turned[:, :, ::-1])]
-        return [Symmetry(board.ravel(), board.ravel()[: self.actions]) for board in boards]
+    def split(self, text: str) -> list[str]:
+        return list("".join(text.split()))
+
+    def grid(self, state: np.ndarray, side: int) -> list[list[str]]:
+        return stones(self.observe(state)[0], side)
+
+    def cell(self, state: np.ndarray, move: int, rows: int, columns: int) -> tuple[int, int]:
+        return (int(self.observe(state)[0, 2, :, move].argmax()), move) if self.gravity else divmod(move, columns)
+
+
+def connect4() -> InARow:
+    return InARow(6, 7, 4, gravity=True)
+
+
+def tictactoe() -> InARow:
+    return InARow(3, 3, 3, gravity=False)
 
 
 class _Rules(NamedTuple):
@@ -93,15 +111,38 @@ def _legal(reach: np.ndarray, states: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True)
-def _observe(bits: np.ndarray, states: np.ndarray) -> np.ndarray:
+def _gaps(stones: int, empty: int, stride: int, length: int) -> tuple[int, int]:
+    """The empty cells of the lines that lack one stone, and of those that lack two."""
+    one = two = 0
+    for direction in (1, stride - 1, stride, stride + 1):
+        for first in range(length):
+            for second in range(first, length):
+                line = -1
+                for place in range(length):
+                    line &= (empty if place in (first, second) else stones) >> (place * direction)
+                cells = line << (first * direction) | line << (second * direction)
+                one, two = (one | cells, two) if first == second else (one, two | cells)
+    return one, two
+
+
+@njit(cache=True)
+def _observe(
+    reach: np.ndarray, board: int, stride: int, length: int, bits: np.ndarray, odd_rows: int, states: np.ndarray
+) -> np.ndarray:
     cells = bits.ravel()
-    planes = np.empty((len(states), 2, len(cells)), np.uint8)
+    planes = np.empty((len(states), 8, len(cells)), np.uint8)
     for i in range(len(states)):
-        for side in range(2):
-            stones = states[i, side]
+        mine, theirs = states[i, 0], states[i, 1]
+        empty, playable, rows, taken = board & ~(mine | theirs), 0, odd_rows, mine | theirs
+        for column in reach:
+            playable |= column & empty & -(column & empty)
+        while taken:
+            taken, rows = taken & (taken - 1), ~rows
+        (win, pair), (threat, their_pair) = _gaps(mine, empty, stride, length), _gaps(theirs, empty, stride, length)
+        for plane, held in enumerate((mine, theirs, playable, win, threat, pair, their_pair, rows)):
             for cell in range(len(cells)):
-                planes[i, side, cell] = stones >> cells[cell] & 1
-    return planes.reshape(len(states), 2, bits.shape[0], bits.shape[1])
+                planes[i, plane, cell] = held >> cells[cell] & 1
+    return planes.reshape(len(states), 8, bits.shape[0], bits.shape[1])
 
 
 @njit(cache=True)

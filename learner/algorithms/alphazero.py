@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from ...actors.search import SearchSettings
-from ...actors.selfplay import SelfPlaySettings
+from ...actors.search import PlaySettings, SearchSettings
+from ...actors.selfplay import SelfPlaySettings, recorded_moves
 from ...core.chunks import Chunk, Columns
 from ...core.devices import to_device
 from ...core.errors import UserError
@@ -15,11 +15,14 @@ from ...core.networks import ILLEGAL, Architecture, Network
 from ...core.plans import Plan
 from ...core.settings import Copies, Fraction, RunSettings
 from ...core.spaces import Spaces
-from ...envs.games import make_game
+from ...envs.games import make_game, symmetries
+from ..gating import Gate, GatingSettings
 from ..optimiser import Adam
 from ..replay import Table, replay_bytes
 from ..returns import advantages
 from . import Metrics
+
+_REPLAY_BYTES = 768 << 20  # the most that a default replay takes
 
 
 class Settings(RunSettings):
@@ -29,6 +32,8 @@ class Settings(RunSettings):
     """Played at once by each actor"""
     search: SearchSettings = SearchSettings()
     self_play: SelfPlaySettings = SelfPlaySettings()
+    play: PlaySettings = PlaySettings()
+    gating: GatingSettings = GatingSettings()
     batch_size: int = Field(256, ge=2, le=65_536)
     """Positions in an update"""
     replay_ratio: PositiveFloat = 3
@@ -42,20 +47,30 @@ class Settings(RunSettings):
     broadcast_every: PositiveInt = 16
     """Updates between snapshots"""
     symmetries: bool = True
-    """Each sample is mirrored or turned at random: 2 ways in Connect Four, 8 in tic-tac-toe"""
+    """Each sample is mirrored or turned at random, if the game has a symmetry"""
     td_lambda: Fraction = 0.9
     """The value target: 1 is the game's outcome, 0 the search's value"""
     value_weight: NonNegativeFloat = 1.0
     """Of the value's loss"""
     gamma: Fraction = 1.0
     learning_rate: PositiveFloat = 5e-3
+    muon: NonNegativeFloat = 2.0
     weight_decay: NonNegativeFloat = 0.05
 
 
 def defaults(spaces: Spaces) -> dict[str, Any]:
     if not spaces.game:
-        raise UserError("alphazero needs a board game's rules: env=connect4 or tictactoe. Here, use algorithm=ppo.")
-    return {"network.kind": "resnet", "network.hidden": [64]}
+        raise UserError("alphazero needs a board game's rules: see docs/games.md. Here, use algorithm=ppo.")
+    board = {"network.kind": "resnet", "network.hidden": [64]}
+    vector = {"network.kind": "residual-mlp", "network.width": 128, "network.hidden": []}
+    vector["network.levels"] = 16 * (spaces.observations.elements <= 64)
+    games = 256 if spaces.actions.size <= 64 else 128 if spaces.actions.size <= 128 else 32  # such games are long
+    sizes = {"games": games, "replay_capacity": min(1_000_000, _REPLAY_BYTES // _row_bytes(spaces))}
+    return sizes | (board if spaces.observations.planes else vector)
+
+
+def _row_bytes(spaces: Spaces) -> int:
+    return replay_bytes(spaces.observations, 1) + 8 * recorded_moves(spaces.actions.size)
 
 
 def architecture(settings: Settings, spaces: Spaces) -> Architecture:
@@ -77,7 +92,7 @@ def plan(settings: Settings, spaces: Spaces) -> Plan:
         learning_starts=settings.learning_starts,
         broadcast_every=settings.broadcast_every,
         batch_size=settings.batch_size,
-        replay_bytes=replay_bytes(spaces.observations, settings.replay_capacity),
+        replay_bytes=settings.replay_capacity * _row_bytes(spaces),
     )
 
 
@@ -92,46 +107,51 @@ class Algorithm:
     def __init__(self, settings: Settings, network: Network, optimiser: Adam, rng: np.random.Generator) -> None:
         self.settings, self.network, self.optimiser, self.rng = settings, network, optimiser, rng
         self.replay = Table(network.architecture.spaces.observations, settings.replay_capacity, network.device)
-        symmetries = make_game(settings.env).symmetries()[: None if settings.symmetries else 1]
-        self._cells, self._actions = (
-            to_device(np.array(part), network.device) for part in zip(*symmetries, strict=True)
-        )
+        game = make_game(settings.environment)
+        cells, actions = map(np.array, zip(*symmetries(game)[: None if settings.symmetries else 1], strict=True))
+        self._cells, self._moves = to_device(cells, network.device), to_device(actions.argsort(1), network.device)
+        self._gate = Gate(settings.gating, game, network, settings.precision) if settings.gating.every else None
+        self._policy = {"kind": "search"} | settings.model_dump(include={"search", "self_play", "play"})
         self._step = network.graphed(self._gradient_step)
 
     def add(self, chunk: Chunk) -> None:
-        rows = {name: chunk.columns[name] for name in ("observation", "legal", "policy")}
+        rows = {name: chunk.columns[name] for name in ("observation", "moves", "policy")}
         self.replay.append(rows | {"target": value_targets(chunk.columns, self.settings.td_lambda)})
 
     def update(self, progress: float | None) -> tuple[int, Metrics]:
         settings, replay, size = self.settings, self.replay, self.settings.batch_size
         window = min(len(replay), max(size, settings.learning_starts, int(settings.window * replay.total)))
         slots = (replay.total - 1 - self.rng.integers(window, size=size)) % replay.capacity
-        batch = [replay.columns[name][slots] for name in ("legal", "policy", "target")]
+        batch = [replay.columns[name][slots] for name in ("moves", "policy", "target")]
         batch.append(self.rng.integers(len(self._cells), size=size))
         losses = self._step(replay.observations(slots), *(to_device(array, replay.device) for array in batch))
-        return 1, {"policy_loss": losses[0], "value_loss": losses[1]}
+        if self._gate is not None:
+            self._gate.after_update(self._policy, self.rng)
+        return 1, {"policy_loss": losses[0], "value_loss": losses[1]} | (self._gate.metrics if self._gate else {})
 
     def _gradient_step(
         self,
         observation: torch.Tensor,
-        legal: torch.Tensor,
+        moves: torch.Tensor,
         policy: torch.Tensor,
         target: torch.Tensor,
         symmetry: torch.Tensor,
     ) -> torch.Tensor:
-        cells, actions = self._cells.index_select(0, symmetry), self._actions.index_select(0, symmetry)
-        outputs = self.network(observation.flatten(1).gather(1, cells).view_as(observation))
-        log_probs = outputs[:, :-1].where(legal.gather(1, actions), ILLEGAL).log_softmax(1)
-        policy_loss = -(policy.gather(1, actions) * log_probs).sum(1).mean()
+        if len(self._cells) > 1:
+            observation = observation.flatten(1).gather(1, self._cells.index_select(0, symmetry)).view_as(observation)
+        outputs, turned = self.network(observation), self._moves[symmetry[:, None], moves.clamp(min=0)]
+        log_probs = outputs.gather(1, turned).where(moves >= 0, ILLEGAL).log_softmax(1)
+        policy_loss = -(policy * log_probs).sum(1).mean()
         value_loss = torch.nn.functional.mse_loss(outputs[:, -1], target)
         self.optimiser.minimise(policy_loss + self.settings.value_weight * value_loss)
         return torch.stack([policy_loss, value_loss]).detach()
 
     def acting(self, progress: float | None) -> tuple[Network, dict[str, Any]]:
-        return self.network, {"kind": "search"} | self.settings.model_dump(include={"search", "self_play"})
+        return self._gate.best if self._gate else self.network, self._policy
 
     def state(self) -> dict[str, Any]:
-        return {}
+        return self._gate.state() if self._gate else {}
 
     def load(self, state: dict[str, Any]) -> None:
-        """The network, the optimiser and the replay are all that there is."""
+        if self._gate is not None:
+            self._gate.load(state or self._gate.state() | {"best": self.network.state_dict()})  # gating may be new

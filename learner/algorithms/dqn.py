@@ -88,7 +88,7 @@ class Settings(RunSettings):
 def defaults(spaces: Spaces) -> dict[str, Any]:
     observations = spaces.observations
     if spaces.game:
-        raise UserError("dqn needs a single-agent environment, and this is a two-player game. Use algorithm=alphazero.")
+        raise UserError("dqn needs a single-agent environment, and this is a board game. Use algorithm=alphazero.")
     if not spaces.actions.discrete:
         raise UserError("dqn needs Discrete actions, and this environment's are a Box. Use algorithm=ppo.")
     if spaces.actions.multiple and math.prod(spaces.actions.choices) > MOST_COMBINATIONS:

@@ -57,7 +57,7 @@ class Settings(RunSettings):
 
 def defaults(spaces: Spaces) -> dict[str, Any]:
     if spaces.game:
-        raise UserError("ppo needs a single-agent environment, and this is a two-player game. Use algorithm=alphazero.")
+        raise UserError("ppo needs a single-agent environment, and this is a board game. Use algorithm=alphazero.")
     suited: dict[str, Any] = {} if spaces.actions.discrete else {"entropy_weight": 0.0}
     if not spaces.observations.has_image:
         return suited | {"network.activation": "tanh"}

@@ -1,0 +1,95 @@
+"""A network and a search together: what plays a board game once it has been trained."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ..core.errors import UserError
+from ..core.inference import Inference
+from ..envs.games import Game
+from ..envs.games.notation import START, Word, follow, move_names
+from ..envs.games.own import OwnGame
+from .arena import Player
+from .search import NetworkModel, SearchResult, SearchSettings
+from .search.search import in_groups
+from .search.settings import MAX_SIMULATIONS
+
+_SMALL = 64  # channels, up to which a second thread gains little, and loses a great deal if a core is busy
+
+
+class Analysis(NamedTuple):
+    move: int
+    name: str  # the move's
+    value: float  # for the player to move, from -1 to 1
+    policy: dict[int, float]  # for each legal move
+    q: dict[int, float]  # the value of each move that was searched
+
+
+class Agent:
+    def __init__(self, game: Game, network: Inference, description: dict[str, Any]) -> None:
+        """`description` is a snapshot's `policy`."""
+        self.game, self._model = game, NetworkModel(game, network)
+        self._small = network.network.architecture.network.width <= _SMALL
+        self._settings = {"simulations": description["search"]["simulations"]} | description["play"]
+
+    def settings(self, simulations: int | None) -> SearchSettings:
+        if simulations is not None and not 0 <= simulations <= MAX_SIMULATIONS:
+            raise UserError(f"Simulations must be from 0 to {MAX_SIMULATIONS:,}, not {simulations:,}.")
+        given = {} if simulations is None else {"simulations": simulations}
+        return SearchSettings(**self._settings | given)
+
+    def player(self, simulations: int | None = None) -> Player:
+        """By default with as many as in self-play."""
+        settings = self.settings(simulations)
+        return lambda states, histories: np.concatenate([found.actions for found in self._search(states, settings)])
+
+    def _search(self, states: np.ndarray, settings: SearchSettings) -> Iterator[SearchResult]:
+        groups, before = in_groups(self._model, states, settings), torch.get_num_threads()
+        while True:
+            torch.set_num_threads(1 if self._small else before)
+            try:
+                found = next(groups, None)
+            finally:
+                torch.set_num_threads(before)
+            if found is None:
+                return
+            yield found
+
+    def analyze(self, states: np.ndarray, simulations: int) -> Iterator[Analysis]:
+        index = 0
+        for found in self._search(states, self.settings(simulations)):
+            for moves, policy, visits, q, value, best in zip(*(part.tolist() for part in found[:6]), strict=True):
+                name = self.game.labels[moves[best]] if self.game.labels else None
+                yield Analysis(
+                    moves[best],
+                    name or move_names(self.game, states[index : index + 1])[moves[best]],
+                    value,
+                    {move: share for move, share in zip(moves, policy, strict=True) if move >= 0},
+                    {move: worth for move, worth, count in zip(moves, q, visits, strict=True) if count},
+                )
+                index += 1
+
+    def position(self, moves: str | Sequence[Word], state: Any = None) -> np.ndarray:
+        """As a program gives it: by the moves from the start, or as the game's own object."""
+        game = self.game
+        if state is None:
+            try:
+                words = game.split(moves if moves != START else "") if isinstance(moves, str) else list(moves)
+                reached = follow(game, [[word if isinstance(word, str) else operator.index(word) for word in words]])
+            except TypeError:
+                raise UserError("`moves` must be names or numbers. Give a game's own state as state=.") from None
+            states, over = reached.states, reached.over[0]
+        elif isinstance(game, OwnGame):
+            states, over = game.given(state), game.rules.result(state) is not None
+        elif game.start(1).dtype == object and str(getattr(state, "get_game", str)()) == str(
+            game.start(1)[0].get_game()
+        ):
+            states, over = np.fromiter([state], object), state.is_terminal()
+        else:
+            raise UserError("state= takes a state of the run's own class or OpenSpiel game. Otherwise give the moves.")
+        if over:
+            raise UserError("The game is over in that position, so there is no move.")
+        return states

@@ -1,0 +1,12 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder, RUN/best, or a checkpoint's folder.")]
+WordsArgument = Annotated[list[str] | None, typer.Argument(metavar="[PRESET | FILE.yaml] [KEY=VALUE]...")]
+SettingsArgument = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
+DeviceOption = Annotated[str, typer.Option(help="Where the network runs: cpu, cuda, cuda:N, mps or auto.")]
