@@ -133,6 +133,7 @@ def a_users_environment():
     assert last["env_steps"] == last["updates"] * 4 * 32  # every batch was whole
 
 
+@pytest.mark.slow
 def test_a_users_file_reaches_nodes_that_share_no_disk_while_one_joins_and_is_cut_off(tmp_path):
     isolated(a_users_environment, tmp_path)
 

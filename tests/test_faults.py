@@ -290,7 +290,7 @@ def test_disk_use_levels_off_over_200_checkpoints(run):
     assert len(sizes) == 200 and max(sizes[100:]) < 1.3 * max(sizes[:50])
 
 
-@pytest.mark.parametrize("name", ["dqn", "alphazero"])
+@pytest.mark.parametrize("name", ["dqn", pytest.param("alphazero", marks=pytest.mark.slow)])
 def test_memory_is_flat_while_twenty_times_the_replay_goes_through(run, name):
     used = {}
 

@@ -24,6 +24,7 @@ from offbook.cluster.redis_store import local_server
 MONITORING = ROOT / "k8s/monitoring"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(
     not (shutil.which("prometheus") and shutil.which("chromium")), reason="needs prometheus and chromium"
 )
