@@ -11,7 +11,6 @@ from ..core.errors import UserError
 from ..core.inference import Inference
 from ..envs.games import Game
 from ..envs.games.notation import START, Word, follow, move_names
-from ..envs.games.own import OwnGame
 from .arena import Player
 from .search import NetworkModel, SearchResult, SearchSettings
 from .search.search import in_groups
@@ -82,14 +81,8 @@ class Agent:
             except TypeError:
                 raise UserError("`moves` must be names or numbers. Give a game's own state as state=.") from None
             states, over = reached.states, reached.over[0]
-        elif isinstance(game, OwnGame):
-            states, over = game.given(state), game.rules.result(state) is not None
-        elif game.start(1).dtype == object and str(getattr(state, "get_game", str)()) == str(
-            game.start(1)[0].get_game()
-        ):
-            states, over = np.fromiter([state], object), state.is_terminal()
         else:
-            raise UserError("state= takes a state of the run's own class or OpenSpiel game. Otherwise give the moves.")
+            states, over = game.given(state)
         if over:
             raise UserError("The game is over in that position, so there is no move.")
         return states

@@ -4,6 +4,7 @@ A row is a position and what followed, and a game's rows are in order. Columns: 
 padded with -1; the search's policy over those, and its value; reward and sign (see `envs.games.Outcome`).
 """
 
+import functools
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
@@ -20,6 +21,7 @@ from ..envs.games.rules import play_randomly, typical_length
 from .policies import sample
 from .rollouts import Collected
 from .search import Forest, NetworkModel, SearchResult, SearchSettings, search
+from .search.search import widened
 
 _ARCHIVE_MOVES = 16  # restarts come from this many of the latest moves of every game
 # AlphaGo Zero's: a tenth of the games are played out, and resigning may throw away a twentieth of those not lost.
@@ -49,7 +51,6 @@ def recorded_moves(actions: int) -> int:
 class SelfPlay:
     def __init__(self, game: Game, share: Assignment, rng: np.random.Generator) -> None:
         self._game, self._rng, self._count = game, rng, len(share.copies)
-        self._typical = typical_length(game)
         self._states = game.start(self._count)
         self._forest = Forest(self._states)
         self._archive: deque[np.ndarray] = deque(maxlen=_ARCHIVE_MOVES)
@@ -57,6 +58,10 @@ class SelfPlay:
         self._record: Columns = {}  # [games, moves, ...]
         self._played_out = np.ones(self._count, bool)
         self._lowest: deque[float] = deque(maxlen=1000)  # in such games, the worst value of a player who did not lose
+
+    @functools.cached_property
+    def _typical(self) -> int:
+        return typical_length(self._game)
 
     def reseat(self, share: Assignment) -> None:
         """Every actor plays the same number of games."""
@@ -93,7 +98,7 @@ class SelfPlay:
         finished = ended[:, None] & (np.arange(self._record["sign"].shape[1]) < self._lengths[:, None])
         notes: dict[str, Any] = {"lengths": self._lengths[ended].tolist(), "simulations": found.simulations}
         if game.players == 1:
-            notes["returns"] = (self._record["reward"] * finished).sum(1)[ended].tolist()
+            notes["returns"] = self._record["reward"].sum(1, where=finished)[ended].tolist()
         self._lengths[ended] = 0
         yield int(finished.sum()), {name: values[finished] for name, values in self._record.items()}, notes
 
@@ -111,9 +116,7 @@ class SelfPlay:
         for name, values in row.items():
             held = self._record.get(name, np.zeros((self._count, 0, *values.shape[1:]), values.dtype))
             if (room := held.shape[1]) <= self._lengths.max():  # most games end long before their limit
-                grown = np.zeros((self._count, min(self._game.max_moves, 2 * room or 64), *held.shape[2:]), held.dtype)
-                grown[:, :room] = held
-                self._record[name] = held = grown
+                self._record[name] = held = widened(held, min(self._game.max_moves, 2 * room or 64))
             held[np.arange(self._count), self._lengths] = values
         self._lengths += 1
 

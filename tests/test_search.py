@@ -23,6 +23,12 @@ from offbook.envs.games.own import OwnGame
 from offbook.learner.algorithms.alphazero import value_targets
 
 
+def by_action(found, values, game):
+    full = np.zeros((len(values), game.actions + 1), values.dtype)
+    np.put_along_axis(full, found.moves, values, 1)
+    return full[:, :-1]
+
+
 class TableGame:
     """`table[state][action]` is (next state, reward, sign)."""
 
@@ -104,7 +110,7 @@ def test_the_batched_search_visits_as_a_plain_one_does_also_when_it_keeps_its_tr
     forest, nodes = Forest(roots), [Node(model, roots[i : i + 1]) for i in range(3)]
     for _ in range(3):
         found = search(model, roots, settings, forest=forest)
-        for node, visits, policy in zip(nodes, found.spread(found.visits, game.actions), found.policy, strict=True):
+        for node, visits, policy in zip(nodes, by_action(found, found.visits, game), found.policy, strict=True):
             for _ in range(30):
                 node.simulate()
             assert visits.tolist() == [node.n.get(action, 0) for action in range(game.actions)]
@@ -179,7 +185,7 @@ def test_proofs_are_the_minimax_values_whatever_the_network_thinks(count):
     game, rng = make_game("tictactoe"), np.random.default_rng(0)
     roots = random_openings(game, 4 + np.arange(count) % 5, rng)
     found = search(NetworkModel(game, arbitrary(game, 0)), roots, SearchSettings(simulations=5000, c_puct=20))
-    for root, policy, value in zip(roots, found.spread(found.policy, 9), found.value, strict=True):
+    for root, policy, value in zip(roots, by_action(found, found.policy, game), found.value, strict=True):
         values = perfect(tuple(root))
         assert {values[action] for action in np.flatnonzero(policy)} == {max(values.values())}
         assert value == pytest.approx(max(values.values()), abs=0.01)

@@ -31,11 +31,12 @@ class SearchResult(NamedTuple):
     def actions(self) -> np.ndarray:
         return self.moves[np.arange(len(self.moves)), self.best].astype(np.int64)
 
-    def spread(self, values: np.ndarray, actions: int) -> np.ndarray:
-        """One of those arrays, with a column for every action."""
-        full = np.zeros((len(values), actions + 1), values.dtype)
-        np.put_along_axis(full, self.moves, values, 1)
-        return full[:, :-1]
+
+def widened(rows: np.ndarray, width: int) -> np.ndarray:
+    """A copy with unset room at the end of each row."""
+    grown = np.empty((len(rows), width, *rows.shape[2:]), rows.dtype)
+    grown[:, : rows.shape[1]] = rows
+    return grown
 
 
 class Forest:
@@ -51,9 +52,7 @@ class Forest:
         for name, more in (("nodes", nodes), ("states", nodes), ("edges", edges)):
             held, needed = getattr(self, name), self.sizes["edges" if name == "edges" else "nodes"].max() + more
             if needed > held.shape[1]:
-                grown = np.empty((len(held), max(needed, held.shape[1] * 3 // 2), *held.shape[2:]), held.dtype)
-                grown[:, : held.shape[1]] = held
-                setattr(self, name, grown)
+                setattr(self, name, widened(held, max(needed, held.shape[1] * 3 // 2)))
 
     def descend(self, columns: np.ndarray) -> None:
         """Keeps what lies below the move in each of those columns of the last result. -1 keeps nothing."""

@@ -1,6 +1,7 @@
 """Board games: compiled ones, a user's class, and OpenSpiel's."""
 
 import inspect
+from collections.abc import Callable
 
 import gymnasium
 
@@ -64,7 +65,8 @@ def make_game(settings: EnvSettings | str) -> Game:
             raise UserError(f"max_episode_steps does not apply to {name}, whose own rules end every game.")
         from . import go, in_a_row, othello
 
-        maker = dict(zip(GAMES, (in_a_row.connect4, go.Go, othello.Othello, in_a_row.tictactoe), strict=True))[name]
+        makers: list[Callable[..., Game]] = [in_a_row.connect4, go.Go, othello.Othello, in_a_row.tictactoe]
+        maker = makers[GAMES.index(name)]
         known = inspect.signature(maker).parameters
         for unknown in arguments.keys() - known.keys():
             raise UserError(

@@ -77,6 +77,11 @@ class OpenSpielGame(Game):
     def start(self, count: int) -> np.ndarray:
         return _objects([self.game.new_initial_state()] * count)
 
+    def given(self, state: Any) -> tuple[np.ndarray, bool]:
+        if not isinstance(state, pyspiel.State) or str(state.get_game()) != str(self.game):
+            return super().given(state)
+        return _objects([state]), state.is_terminal()
+
     def _lead(self, returns: list[float], player: int) -> float:
         return (returns[player] - (returns[1 - player] if self.players == 2 else 0)) / self._scale
 

@@ -145,8 +145,7 @@ class OwnGame(Game):
             rows["state"][index] = state
         return rows
 
-    def given(self, state: Any) -> np.ndarray:
-        """A row for a state that comes from the user's program."""
+    def given(self, state: Any) -> tuple[np.ndarray, bool]:
         try:
             fits = np.size(self.own.observe(_copy(state))) == self._size
             fits = fits and not (self.compiled and np.shape(state) != self._start.shape)
@@ -155,7 +154,7 @@ class OwnGame(Game):
             fits, cause = False, explain(error)
         if not fits:
             raise UserError(f"state= is not a position of the run's {self.kind.__name__}: {cause}.")
-        return self.batch([state])
+        return self.batch([state]), self.own.result(state) is not None
 
     def start(self, count: int) -> np.ndarray:
         return self.batch([self._start]).repeat(count)

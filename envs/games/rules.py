@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,6 +59,10 @@ class Game(ABC):
     @abstractmethod
     def rollout(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """float32 [positions]: how one game of random moves ends, for the player to move."""
+
+    def given(self, state: Any) -> tuple[np.ndarray, bool]:
+        """A row for a state that comes from the user's program, and whether the game is over there."""
+        raise UserError("state= takes a state of the run's own class or OpenSpiel game. Otherwise give the moves.")
 
     def names(self, state: np.ndarray, moves: list[int]) -> list[str]:
         """Of legal moves."""
