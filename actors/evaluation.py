@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.devices import usable_cores
+from ..core.cores import usable_cores
 from ..core.errors import UserError
 from ..core.settings import EnvSettings
 from ..envs.batch import Batch, Episode
@@ -93,7 +93,7 @@ def play_episodes(
     played: list[Episode] = []
     view = batch.start(rng)
     while len(played) < episodes:
-        view = batch.step(policy.act_on_stored(*view, rng if sample else None)).view
+        view = batch.step(policy.act_on_stored(*view, rng if sample or policy.draws else None)).view
         batch.take_info()
         for episode in batch.take_episodes():
             if owed[episode.copy]:

@@ -14,6 +14,7 @@ from ..core.code import short
 from ..core.devices import choose_device
 from ..core.errors import UserError
 from ..core.inference import Inference
+from ..core.linear import Linear
 from ..core.plans import Assignment
 from ..core.snapshots import Snapshot
 from ..core.spaces import MASK_KEY, Part, describe_path, flat_mask, pick
@@ -36,10 +37,12 @@ class SavedPolicy:
         self.snapshot, self.checkpoint = snapshot, checkpoint
         self.spaces = snapshot.architecture.spaces
         # In bfloat16 an answer could depend on the processor, and on what else is in the batch.
-        self.network = Inference(snapshot.architecture, choose_device(device), "float32")
+        architecture, place = snapshot.architecture, choose_device(device)
+        self.network = Linear(architecture) if architecture.coding else Inference(architecture, place, "float32")
         self.network.load(snapshot.weights)
         self.rule = make_policy(snapshot.policy, self.spaces.actions)
-        self._value_scale = float(snapshot.weights["value_scale"])
+        self.value_scale = float(snapshot.weights.get("value_scale", 1))
+        self.draws = bool(snapshot.policy.get("draws"))  # it is random by nature, and is evaluated as that
 
     def act(self, observation: Any, legal: Any = None, rng: np.random.Generator | None = None) -> Any:
         """The action that the policy rates highest or, given a generator, one drawn from a PPO policy."""
@@ -54,7 +57,7 @@ class SavedPolicy:
     def value(self, observation: Any, legal: Any = None) -> Any:
         """The discounted return that the policy expects from here."""
         stored, legal, single = self._read(observation, legal, needs_mask=isinstance(self.rule, EpsilonGreedy))
-        values = self.rule.value(self.network(stored), legal) * self._value_scale
+        values = self.rule.value(self.network(stored), legal) * self.value_scale
         return float(values[0]) if single else values
 
     def move(self, moves: str | Sequence[str | int] = (), simulations: int = SIMULATIONS, state: Any = None) -> int:
@@ -170,15 +173,16 @@ def _leaf(observation: Any, part: Part, listed: bool) -> np.ndarray:
 
 
 def trunk_code(snapshot: Snapshot, checkpoint: Checkpoint) -> AbstractContextManager[None]:
-    """Meanwhile a user's trunk comes from the run's copy of it: the weights would mean nothing to an edited one."""
-    trunk = snapshot.architecture.network.trunk
+    """Meanwhile a user's trunk or features come from the run's copy: the weights would mean nothing to edited ones."""
+    coding = snapshot.architecture.coding
+    trunk = coding.function if coding else snapshot.architecture.network.trunk
     return kept_code.for_trunk(checkpoint, trunk).active() if trunk else nullcontext()
 
 
 def load_policy(run: str | os.PathLike[str], device: str = "cpu") -> SavedPolicy:
     """The policy in a run's newest checkpoint, in RUN/best, or in the checkpoint folder given.
 
-    It runs no code from the run, unless the run has a `network.trunk` of its own.
+    It runs no code from the run, unless the run has a `network.trunk`, or `features` of real numbers, of its own.
     """
     checkpoint = find_checkpoint(run)
     snapshot = Snapshot.decode(checkpoint.read(POLICY))

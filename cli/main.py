@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+import textwrap
 import time
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
@@ -19,7 +20,7 @@ from . import games
 from .options import DeviceOption, JsonOption, RunArgument, SettingsArgument, WordsArgument
 
 app = typer.Typer(
-    help="Train DQN, PPO and AlphaZero with Ray actors, a replay service and a learner.",
+    help="Train DQN, PPO and AlphaZero with Ray actors, a replay service and a learner; or tables and linear features.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -146,13 +147,17 @@ def evaluate(
     settings: SettingsArgument = None,
     episodes: Annotated[int, typer.Option(min=1, max=10_000_000, help="For a game: against each opponent.")] = 100,
     video: Annotated[Path | None, typer.Option(metavar="FILE", help="Also film it: .gif, .mp4 or .webm.")] = None,
-    sample: Annotated[bool, typer.Option("--sample", help="Draw a PPO policy's actions, as in training.")] = False,
+    sample: Annotated[
+        bool, typer.Option("--sample", help="Draw actions as in training, if the policy is random.")
+    ] = False,
     simulations: Annotated[int, typer.Option(min=0, help="For a game: the agent's, for each move.")] = 100,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     device: DeviceOption = "cpu",
     as_json: JsonOption = False,
 ) -> None:
     """Measure a policy's return or, for a game, its score against fixed opponents.
+
+    If the task has a model, it also gives the policy's exact value, and the optimum.
 
     Settings change the environment: env, env_args.NAME, wrappers, max_episode_steps, log_info.
     """
@@ -235,29 +240,53 @@ def sweep(
     print(json.dumps(ranking) if as_json else describe_ranking(ranking, path / sweeps.BEST))
 
 
+@app.command()
+def figures(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Such as 8.2. [default: all]")] = None,
+    out: Annotated[Path, typer.Option(metavar="FOLDER")] = Path("figures"),
+    format: Annotated[str, typer.Option(metavar="png|svg|pdf")] = "png",
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+) -> None:
+    """Draw figures of Sutton and Barto's book, from real runs.
+
+    They are 3.5, 4.1, 5.1, 5.2, 5.3, 6.2, 8.2, 8.4, 8.5, 9.1, 9.2, 10.2 and 13.1, and example-6.2, example-6.5 and
+    example-6.6.
+    """
+    from .figures import draw_figures
+
+    for path in draw_figures(names or [], out, seed, format):
+        print(f"Wrote {path}", flush=True)
+
+
 @app.command("list")
 def list_presets() -> None:
     """Show the presets."""
+    from ..envs import TEXTBOOK
+    from ..learner.methods import METHODS
+
     for name, path in presets().items():
-        print(f"{name:<21}{path.read_text('utf-8').splitlines()[0].removeprefix('# ')}")
+        print(f"{name:<27}{path.read_text('utf-8').splitlines()[0].removeprefix('# ')}")
     print("\nOr: offbook train env=ENV algorithm=dqn|ppo|alphazero")
+    print(
+        textwrap.fill(f"With a table or linear features: algorithm={' | '.join(METHODS)}", 120, break_on_hyphens=False)
+    )
     print("ENV is a Gymnasium id (ALE/Breakout-v5), file.py:Class or module:factory.")
     print("Board games are connect4, go, othello, tictactoe, openspiel:NAME, or file.py:Class.")
+    print(textwrap.fill(f"The textbook's tasks are {', '.join(TEXTBOOK)}.", 120, break_on_hyphens=False))
 
 
 @app.command("settings")
 def show_settings(
-    algorithm: Annotated[str | None, typer.Argument(help="dqn, ppo, alphazero or FILE.py. [default: all]")] = None,
+    algorithm: Annotated[str | None, typer.Argument(help="An algorithm, or FILE.py. [default: all]")] = None,
     schema: Annotated[bool, typer.Option("--schema", help="Print a JSON Schema, for an editor.")] = False,
 ) -> None:
     """Show every setting, with its default and its meaning."""
     from ..cluster import reference, references
     from ..core.code import Code
-    from ..learner.algorithms import ALGORITHMS
 
     flat, code = references.gather({"algorithm": algorithm}, Code())
     with code.active():
-        names = (flat["algorithm"],) if algorithm else ALGORITHMS
+        names = (flat["algorithm"],) if algorithm else reference.EVERY
         print(reference.json_schema(names) if schema else reference.markdown(names), end="")
 
 

@@ -16,6 +16,8 @@ def score_of(metrics: dict[str, Any]) -> tuple[str, float | None, str]:
         against = "".join(f" ({metrics[key]:.0%} against {key[6:]})" for key in metrics if key.startswith("score/"))
         against += f", mean score {metrics['episode_return']:.3g}" if "episode_return" in metrics else ""
         return "rating", metrics["rating"], "-" if metrics["rating"] is None else f"{metrics['rating']:,.0f}{against}"
+    if "start_value" in metrics:
+        return "value", metrics["start_value"], f"{metrics['start_value']:.6g} at the start"
     return "return", metrics["episode_return"], figure(metrics["episode_return"])
 
 
@@ -40,17 +42,39 @@ def describe_summary(run: Path, summary: dict[str, Any], resumed_at: int | None)
     if summary["env_steps"] == resumed_at:
         remark += ". The run was at that limit already, so nothing was done"
     elif not summary["updates"]:
-        remark += ". That was too soon for an update, so the network is untrained"
+        remark += ". That was too soon for an update, so the policy is untrained"
+    if "exact_value" in summary and "start_value" not in summary:
+        remark += f".\n{_exactly(summary['exact_value'], summary['exact_gap'])}"
     if "eval_return" in summary:
         remark += f".\nEvaluated, it scores {figure(summary['eval_return'])}. The best checkpoint is {run / 'best'}"
     cause = summary["stopped_by"]
-    return (
-        f"{'Reached' if cause.startswith('stop.') else 'Stopped by'} {cause} after {clock(summary['seconds'])}: "
-        f"{summary['env_steps']:,} steps, {summary['updates']:,} updates{remark}.\n"
-        f"To measure it: {command('eval', run)}\n"
-        + (f"To play it:    {command('play', run)}\n" if "rating" in summary else "")
-        + f"To train on:   {command('resume', run)} stop.seconds={2 * max(30, round(summary['seconds']))}"
-    )
+    lines = [
+        f"{'Stopped by' if cause == 'a callback' else 'Reached'} {cause} after {clock(summary['seconds'])}: "
+        f"{summary['env_steps']:,} steps, {summary['updates']:,} updates{remark}.",
+        f"To measure it: {command('eval', run)}",
+    ]
+    lines += [f"To play it:    {command('play', run)}"] * ("rating" in summary)
+    more = f"To train on:   {command('resume', run)} stop.seconds={2 * max(30, round(summary['seconds']))}"
+    return "\n".join(lines + [more] * (cause != "convergence"))
+
+
+def _exactly(value: float | None, gap: float | None) -> str:
+    if value is None:
+        return "It has no exact value, since some of its episodes never end"
+    if not gap:
+        return f"Its exact value is {value:.6g}" + ", which is the optimum" * (gap == 0)
+    share = f" ({gap / abs(value + gap):.2%})" if value + gap else ""
+    return f"Its exact value is {value:.6g}, which is {gap:.3g}{share} below the optimum of {value + gap:.6g}"
+
+
+def _describe_exact(exact: dict[str, Any]) -> list[str]:
+    lines = [] if exact.get("return") is None else [f"From the model, that mean is exactly {exact['return']:.6g}"]
+    lines.append(f"With gamma={exact['gamma']:g} and no time limit:")
+    lines.append(f"  {_exactly(exact['value'], exact['gap'])}")
+    if exact["value"] is not None:
+        lines.append(f"  Its return has a standard deviation of {exact['std']:.4g}")
+        lines.append(f"  Its own estimates of the values are off by {exact['value_error']:.3g} (root mean square)")
+    return lines
 
 
 def _interval(result: dict[str, Any], form: str) -> str:
@@ -61,6 +85,7 @@ def describe_evaluation(result: dict[str, Any]) -> str:
     if "opponents" not in result:
         form = ".2f" if abs(result["mean"]) >= 0.1 else ".3g"
         lines = [f"Mean return {_interval(result, form)} over {result['episodes']} episodes"]
+        lines += _describe_exact(result["exact"]) if "exact" in result else []
         return "\n".join(lines + [f"Mean {name} {result[name]:.4g}" for name in result if name.startswith("info/")])
     lines = [
         f"With {result['simulations']} simulations a move, from random openings:",

@@ -69,7 +69,10 @@ class Display:
             )
             replay = "Redis" if settings.redis else "memory"
             work = f"{short(settings.algorithm)} on {short(settings.env)}"
-            self._console.print(f"{work}: {workers}, learner on {status.device}, replay in {replay}")
+            how = f"{workers}, learner on {status.device}, replay in {replay}"
+            if "actors" in settings.unused:
+                how = f"gamma={settings.gamma:g}, features={short(getattr(settings, 'features', ''))}"
+            self._console.print(f"{work}: {how}")
             self.run, self.resumed_at = status.run, status.resumed_at
             origin = "the beginning" if self.resumed_at is None else f"its checkpoint at {self.resumed_at:,} steps"
             self._console.print(f"Run: {status.run}, from {origin}")

@@ -6,7 +6,8 @@ from contextlib import closing
 import numpy as np
 
 from ..core.code import Code, short
-from ..core.devices import CPU, usable_cores
+from ..core.cores import usable_cores
+from ..core.devices import CPU
 from ..core.errors import UserError
 from ..core.settings import EnvSettings
 from ..envs import checking
@@ -39,6 +40,8 @@ def check(flat: Flat) -> tuple[dict[str, str], list[str]]:
         else:
             found = checking.check(recipe)
             task, facts, warnings, step = found.task, found.facts, found.warnings, found.task.pace.wall
+        if isinstance(task, EnvTask) and task.has_model:
+            facts["model"] = _describe_model(task, warnings)
     if step:
         facts["speed"] = f"{1 / step:,.{0 if step < 0.1 else 2}f} steps a second for one copy, without a network"
         if step > 1e-3 and task.pace.cpu < step / 2:
@@ -56,6 +59,18 @@ def check(flat: Flat) -> tuple[dict[str, str], list[str]]:
             at_once = min(actors, usable_cores() * step / (task.pace.cpu or step))
             facts[name] += f", at most {at_once / step:,.0f} steps a second"
     return facts, warnings
+
+
+def _describe_model(task: EnvTask, warnings: list[str]) -> str:
+    from ..envs.finite import model_from_env  # imports SciPy
+
+    try:
+        with closing(task.recipe.make()) as env:
+            model = model_from_env(env)
+    except UserError as error:
+        warnings.append(str(error))
+        return "cannot be used"
+    return f"{model.states:,} states: value-iteration solves it, and eval gives exact values"
 
 
 def _native_step(task: EnvTask, steps: int = 1000) -> float:

@@ -1,35 +1,35 @@
 """From flat settings to a job: settings that are known to work together, with the code and the task that they name."""
 
 import io
-import reprlib
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from ruamel.yaml import YAML
 
 from ..core import code
 from ..core.code import Code
-from ..core.devices import choose_device, usable_cores
+from ..core.cores import usable_cores
+from ..core.devices import choose_device
 from ..core.errors import UserError, notice, suggest
 from ..core.networks import Architecture, Network
 from ..core.plans import Plan
-from ..core.settings import EnvSettings, RunSettings
+from ..core.settings import OTHER_NAMES, EnvSettings, Model, RunSettings, validated
 from ..core.snapshots import Snapshot
+from ..envs.describe import check_one_hot
 from ..envs.tasks import Task, find_task
 from ..envs.trial import blamed
 from ..learner.algorithms import ALGORITHMS, find_algorithm
+from ..learner.methods import METHODS
 from ..learner.replay import check_memory
 from . import references, warm_start
 from .launcher import cluster_address
 from .placement import actors_on_cluster, default_actors
 from .sources import MAX_FILE_BYTES, Flat, flatten, nest, parse_yaml
 from .stores import without_password
-
-Model = TypeVar("Model", bound=BaseModel)
 
 MAX_PARAMETERS = 2**30
 
@@ -55,15 +55,15 @@ def setting_names(model: type[BaseModel]) -> Iterable[str]:
             yield name
 
 
-def check_known(flat: Flat, model: type[BaseModel], owner: str) -> None:
-    known = list(setting_names(model))
+def check_known(flat: Flat, model: type[BaseModel], owner: str, unused: Container[str] = ()) -> None:
+    known = [name for name in setting_names(model) if name.partition(".")[0] not in unused]
     free = tuple(f"{name}." for name in known if f"{name}." in references.ARGUMENTS or _is_dictionary(model, name))
     for key in flat:
         if key not in known and not key.startswith(free):
             inside = [name for name in known if name.startswith(f"{key}.") or name.endswith(f".{key}")]
             hint = f" Did you mean {' or '.join(inside)}?" if inside else suggest(key, known)
-            if (ours := _OTHER_NAMES.get(key.partition(".")[0])) in known:
-                hint = f" Here that is '{ours}'."
+            if ours := [name for name in OTHER_NAMES.get(key.partition(".")[0], ()) if name in known]:
+                hint = f" Here that is '{ours[0]}'."
             raise UserError(f"'{key}' is not a setting of {owner}.{hint or ' `offbook settings` lists them.'}")
 
 
@@ -71,27 +71,10 @@ def _is_dictionary(model: type[BaseModel], name: str) -> bool:
     return name in model.model_fields and isinstance(model.model_fields[name].default, dict)
 
 
-# What other libraries call our settings.
-_OTHER_NAMES = {
-    "total_timesteps": "stop.env_steps", "n_envs": "envs", "n_steps": "rollout", "n_epochs": "epochs",
-    "batch_size": "minibatch_size", "ent_coef": "entropy_weight", "vf_coef": "value_weight", "lr": "learning_rate",
-    "buffer_size": "replay_capacity", "net_arch": "network.hidden", "num_env_runners": "actors",
-    "env_config": "env_args", "env_kwargs": "env_args", "callback": "callbacks",
-}  # fmt: skip
-
-
 def validate(model: type[Model], flat: Flat) -> Model:
     """Keys that the model lacks are left out."""
     tree = nest({key: value for key, value in flat.items() if key.partition(".")[0] in model.model_fields})
-    try:
-        return model.model_validate(tree | {key: [tree[key]] for key in ["log_info"] if isinstance(tree.get(key), str)})
-    except ValidationError as error:
-        first = error.errors(include_url=False)[0]
-        names = [part for part in first["loc"] if isinstance(part, str)]
-        key = next((key for end in (3, 2, 1) if (key := ".".join(names[:end])) in flat), ".".join(names))
-        given = f"{key}={reprlib.repr(flat[key])}" if key in flat else key or "The configuration"
-        hint = " Write a list, in square brackets." if first["type"] == "tuple_type" else ""
-        raise UserError(f"{given} is not valid: {first['msg'][0].lower()}{first['msg'][1:]}.{hint}") from None
+    return validated(model, tree | {key: [tree[key]] for key in ["log_info"] if isinstance(tree.get(key), str)}, flat)
 
 
 def resolve(flat: Flat, kept: Code | None = None, resumed: Snapshot | None = None) -> Job:
@@ -105,7 +88,7 @@ def resolve(flat: Flat, kept: Code | None = None, resumed: Snapshot | None = Non
             '`if __name__ == "__main__":`.'
         )
     inherited: Flat = {}
-    if isinstance(flat.get("start_from"), str):
+    if isinstance(flat.get("start_from"), str) and flat.get("algorithm") not in [*METHODS]:
         inherited = warm_start.inherited_settings(resumed or warm_start.read(flat["start_from"]))
         if resumed is None and inherited["network.trunk"]:
             kept = warm_start.with_its_code(flat["start_from"], kept or Code())
@@ -118,16 +101,24 @@ def resolve(flat: Flat, kept: Code | None = None, resumed: Snapshot | None = Non
                 (f" ('{given}' is not a setting)" for given in flat if given != key and suggest(given, [key])), ""
             )
             raise UserError(f"No {key} is named{near}. Give a preset (`offbook list`), or a name: {key}={example}.")
-    if flat["algorithm"].lower() in ALGORITHMS:
-        flat["algorithm"] = flat["algorithm"].lower()
+    if (name := flat["algorithm"].lower().replace("_", "-")) in (*ALGORITHMS, *METHODS):
+        flat["algorithm"] = name
     with gathered.active():
-        return _resolve(flat, inherited, gathered)
+        if name in METHODS:
+            from . import tabular  # imports Numba and SciPy
+
+            job = tabular.resolve(flat, gathered)
+        else:
+            job = _resolve(flat, inherited, gathered)
+    _check_storable(job.settings)
+    return job
 
 
 def _resolve(flat: Flat, inherited: Flat, gathered: Code) -> Job:
     module, name = find_algorithm(flat["algorithm"]), code.short(flat["algorithm"])
     check_known(flat, module.Settings, name)
     task = find_task(validate(EnvSettings, flat))
+    check_one_hot(task.spaces, code.short(flat["env"]))
     with nullcontext() if name in ALGORITHMS else blamed(f"{name} failed"):
         try:
             defaults = module.defaults(task.spaces)
@@ -142,7 +133,6 @@ def _resolve(flat: Flat, inherited: Flat, gathered: Code) -> Job:
         weights = Network(architecture).state_dict()
     if (parameters := sum(tensor.numel() for tensor in weights.values())) > MAX_PARAMETERS:
         raise UserError(f"The network would have {parameters:,} parameters. The limit is {MAX_PARAMETERS:,}.")
-    _check_storable(settings)
     cluster = None if settings.actors == 0 else cluster_address(settings.ray_address)
     if settings.actors:
         check_actors(settings.actors, plan, task)
@@ -214,7 +204,7 @@ def check_unchanged(key: str, old: Any, new: Any) -> None:
 def fixed_settings(settings: RunSettings) -> Flat:
     """Those that a checkpoint depends on."""
     return references.shortened(
-        flatten(settings.model_dump(mode="json", include=set(settings.FIXED)).items(), "The run")
+        flatten(settings.model_dump(mode="json", include=set(settings.FIXED) - settings.unused).items(), "The run")
     )
 
 
@@ -225,8 +215,12 @@ def check_resumable(job: Job, fixed: Flat, policy: Snapshot) -> None:
     if policy.architecture.spaces != job.task.spaces:
         change = job.task.spaces.difference(policy.architecture.spaces)
         raise UserError(f"The environment's spaces or masks have changed, so the run cannot go on: {change}.")
-    if job.shapes != {key: weight.shape for key, weight in policy.weights.items()}:
-        raise UserError("The network's code has changed, and the run's weights no longer fit it. Undo that to go on.")
+    if job.architecture.coding != policy.architecture.coding or job.shapes != {
+        key: weight.shape for key, weight in policy.weights.items()
+    }:
+        raise UserError(
+            "The network's code or the features have changed, and the run's weights no longer fit. Undo that."
+        )
 
 
 def to_yaml(tree: dict[str, Any]) -> bytes:
@@ -238,5 +232,5 @@ def to_yaml(tree: dict[str, Any]) -> bytes:
 
 
 def stored_form(settings: RunSettings) -> dict[str, Any]:
-    tree = settings.model_dump(mode="json")
+    tree = settings.model_dump(mode="json", exclude=settings.unused)
     return {key: tree[key] for key in ("env", "algorithm", *tree)}

@@ -1,19 +1,20 @@
 """What the driver needs of a run's workers, and the form of them that lives in its own process."""
 
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
 from typing import Protocol
 
 from ..actors.evaluation import Result
-from ..core.devices import restoring_generators, threads, usable_cores
+from ..core.cores import usable_cores
+from ..core.devices import restoring_generators, threads
 from ..core.errors import StoreLost, UserError, notice
 from ..core.plans import assign
 from .config import Job
 from .faults import Fault, Ledger, Wait, watchdog
 from .launcher import Launched
 from .placement import place
-from .stores import Entry, InProcess, Service, Store
+from .stores import Entry, Service, Store
 from .workers import ActorWorker, EvaluationWorker, LearnerWorker, Origin, Report, Saved
 
 SLICE = 0.25  # seconds between the driver's looks at the run
@@ -87,24 +88,47 @@ class Supply:
         return store
 
 
-class InlineCrew:
-    """One actor and the learner, in strict turns, so that a step budget and a seed fix every bit."""
+class OneProcess:
+    """What a crew needs that lives in the driver's process."""
 
     launched, actors, stalled = Launched(), 0, False
 
-    def __init__(self, job: Job, service: Service, ledger: Ledger, incarnation: int, stack: ExitStack) -> None:
-        self._job, self._supply, self._wait = job, Supply(service, ledger), Wait(job.settings.faults)
-        self.incarnation = incarnation - 1
-        self._placement = place(job.settings, job.plan, job.task.spaces, job.device, usable_cores())
-        stack.enter_context(threads(self._placement.learner_threads))
-        stack.enter_context(restoring_generators())
+    def __init__(self, job: Job, stack: ExitStack) -> None:
+        self._job = job
         self._feed = stack.enter_context(watchdog(job.settings.faults.hang_seconds))
-        self._actor = stack.enter_context(closing(ActorWorker(job)))
         self._evaluator = (
             stack.enter_context(closing(EvaluationWorker(job))) if job.settings.evaluation.wanted else None
         )
         self._policy: bytes | None = None
-        self._evaluating = self._joined = False
+        self._evaluating = False
+
+    def scale(self, actors: int) -> None:
+        raise UserError(
+            "The run is inline (actors=0), so it has no actors to scale. Stop it, and resume with actors=N."
+        )
+
+    def evaluate(self, policy: bytes) -> None:
+        self._policy, self._evaluating = policy, True
+
+    def evaluation(self, wait: bool) -> Result | None:
+        assert self._evaluator is not None
+        self._feed()
+        result, self._policy = self._evaluator.work(SLICE, self._policy), None
+        self._evaluating = result is None
+        return result
+
+
+class InlineCrew(OneProcess):
+    """One actor and the learner, in strict turns, so that a step budget and a seed fix every bit."""
+
+    def __init__(self, job: Job, service: Service, ledger: Ledger, incarnation: int, stack: ExitStack) -> None:
+        self._supply, self._wait = Supply(service, ledger), Wait(job.settings.faults)
+        self.incarnation, self._joined = incarnation - 1, False
+        self._placement = place(job.settings, job.plan, job.task.spaces, job.device, usable_cores())
+        stack.enter_context(threads(self._placement.learner_threads))
+        stack.enter_context(restoring_generators())
+        super().__init__(job, stack)
+        self._actor = stack.enter_context(closing(ActorWorker(job)))
 
     def restore(self, origin: Origin, replay: Iterable[list[Entry]]) -> None:
         self._learner = LearnerWorker(self._job, origin)
@@ -143,24 +167,3 @@ class InlineCrew:
 
     def save(self) -> Saved:
         return self._learner.save()
-
-    def scale(self, actors: int) -> None:
-        raise UserError(
-            "The run is inline (actors=0), so it has no actors to scale. Stop it, and resume with actors=N."
-        )
-
-    def evaluate(self, policy: bytes) -> None:
-        self._policy, self._evaluating = policy, True
-
-    def evaluation(self, wait: bool) -> Result | None:
-        assert self._evaluator is not None
-        self._feed()
-        result, self._policy = self._evaluator.work(SLICE, self._policy), None
-        self._evaluating = result is None
-        return result
-
-
-@contextmanager
-def inline_crew(job: Job, service: Service | None, ledger: Ledger, incarnation: int) -> Iterator[Crew]:
-    with ExitStack() as stack:
-        yield InlineCrew(job, service or InProcess(), ledger, incarnation, stack)

@@ -11,20 +11,20 @@ import cloudpickle
 
 from ..core import kept_code
 from ..core.checkpoints import LEARNER, POLICY, Checkpoint, checkpoint_paths, damaged, write_atomically
-from ..core.devices import usable_cores
+from ..core.cores import usable_cores
 from ..core.errors import RunError, UserError, notice
 from ..core.settings import RunSettings
 from ..core.snapshots import Snapshot
 from . import config, runs, segments, warm_start
 from .callbacks import Callbacks
 from .config import Job
-from .crew import SLICE, Crew, inline_crew
+from .crew import SLICE, Crew, InlineCrew
 from .faults import Abandoned, LearnerLost, Ledger
 from .launcher import Launched, joined_ray, private_ray
 from .placement import actors_for_cores
 from .recorder import Recorder
 from .scaling import Listener
-from .stores import Entry, Service
+from .stores import Entry, InProcess, Service
 from .workers import Origin
 
 _REFILL_BYTES = 16 << 20
@@ -107,8 +107,12 @@ class Driver:
 
     def _hire(self, stack: ExitStack, service: Service | None, launched: Launched, incarnation: int) -> Crew:
         job = self._job
+        if job.architecture.coding:
+            from .tabular import TabularCrew
+
+            return TabularCrew(job, stack)
         if job.settings.actors == 0:
-            return stack.enter_context(inline_crew(job, service, self._ledger, incarnation))
+            return InlineCrew(job, service or InProcess(), self._ledger, incarnation, stack)
         if job.cluster is None:
             launched = stack.enter_context(private_ray(job.settings.dashboard))
         from .gauges import Gauges

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..actors.evaluation import Result
-from ..core.devices import usable_cores
+from ..core.cores import usable_cores
 from ..core.errors import notice
 from ..core.plans import Assignment
 from . import hosts

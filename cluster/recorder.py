@@ -10,6 +10,7 @@ from typing import Any
 from ..core import kept_code
 from ..core.checkpoints import POLICY, Checkpoint, write_atomically
 from ..core.errors import notice
+from ..learner.tally import GROWTH
 from . import runs, segments
 from .callbacks import Callbacks
 from .config import Job, fixed_settings
@@ -23,6 +24,12 @@ _FIRST_ROWS = 20  # are as close together as reports come, so that a run of a fe
 _ROWS_AN_HOUR, _LONGEST_GAP = 3600, 60.0  # after an hour the rows thin out, so that a long run's files stay small
 _RECENT_SECONDS = 10.0  # over which waiting is measured, since work comes in bursts
 _SOON = 10.0
+_SCORES = (
+    "exact_value",
+    "start_value",
+    "episode_return",
+    "rating",
+)  # the first that a run has chooses its best checkpoint
 
 
 class Recorder:
@@ -72,11 +79,12 @@ class Recorder:
             return
         evaluate = self.evaluations.is_due(report)
         gap = min(_LONGEST_GAP, max(1, seconds / _ROWS_AN_HOUR)) * (self.metrics.rows >= _FIRST_ROWS)
+        grown = report.metrics["env_steps"] >= GROWTH * self._row.get("env_steps", 0)
         if evaluate or seconds >= self._due:
             saved = self.checkpoint()
             if evaluate:
                 self._evaluate(saved)
-        elif seconds - self._row.get("seconds", 0) >= gap:
+        elif seconds - self._row.get("seconds", 0) >= gap or grown:
             self._write_row(report.metrics)
         if report.metrics["env_steps"] and seconds - self.latest.get("seconds", -1) >= 1:
             self._as_row(report.metrics)
@@ -134,7 +142,7 @@ class Recorder:
             "code": self._code,
             "incarnation": self._crew.incarnation,
             "metrics": self._complete(metrics),
-            "score": metrics.get("episode_return", metrics.get("rating")),
+            "score": next((metrics[name] for name in _SCORES if name in metrics), None),
             "metrics_rows": self.metrics.rows + self._is_new(metrics),
             "sources": kept_code.digests(self._job.code),
             "fixed": fixed_settings(self._job.settings),

@@ -15,8 +15,11 @@ from ..core.errors import UserError
 from ..core.settings import RunSettings
 from ..core.spaces import Actions, Array, Observations, Spaces
 from ..envs.games import game_spaces, make_game
+from ..learner import methods
 from ..learner.algorithms import ALGORITHMS, AlgorithmModule, find_algorithm
+from ..learner.methods import METHODS, unused_by
 
+EVERY = (*ALGORITHMS, *METHODS)
 _NUMBER = {"type": "string", "pattern": r"^[-+]?[0-9][0-9_.]*([eE][-+]?[0-9]+)?$"}  # how an editor reads 1_000_000
 
 
@@ -100,7 +103,25 @@ def _table(model: type[RunSettings], suited: dict[str, dict[str, Any]], known: d
     return "\n".join(lines)
 
 
-def markdown(algorithms: tuple[str, ...] = ALGORITHMS) -> str:
+def _tabular(names: list[str]) -> list[str]:
+    used = {name: methods.Settings.model_fields.keys() - unused_by(name) for name in names}
+    shared = [f"`{key}`" for key in RunSettings.model_fields if key in used[names[0]]]
+    lines = ["| Key | Default | Allowed | Meaning | Algorithms |", "|---" * 5 + "|"]
+    for key, default, meaning, schema in settings_of(methods.Settings):
+        if key.partition(".")[0] not in RunSettings.model_fields and (users := [n for n in names if key in used[n]]):
+            others = [name for name in names if name not in users]
+            listed = ", ".join(users) if len(users) <= len(others) or not others else f"All but {', '.join(others)}"
+            fixed = ". *Fixed*" * (key in methods.Settings.FIXED)
+            lines.append(f"| `{key}` | {_shown(default)} | {_allowed(schema)} | {meaning}{fixed} | {listed} |")
+    remark = f"Of the shared settings they have {', '.join(shared)}. `gamma` is fixed, and by default the task's own."
+    return ["## Exact, tabular and linear methods", textwrap.fill(remark, 120), "\n".join(lines)]
+
+
+def _model(name: str) -> type[RunSettings]:
+    return methods.Settings if name in METHODS else find_algorithm(name).Settings
+
+
+def markdown(algorithms: tuple[str, ...] = EVERY) -> str:
     shared = {setting.key: setting.default for setting in settings_of(RunSettings)}
     sections = [
         "# Every setting",
@@ -109,9 +130,11 @@ def markdown(algorithms: tuple[str, ...] = ALGORITHMS) -> str:
         "## Shared by all algorithms",
         _table(RunSettings, {"Default": {}}, {}),
     ]
-    for name in algorithms:
+    for name in (name for name in algorithms if name not in METHODS):
         module = find_algorithm(name)
         sections += [f"## {name.rpartition('/')[2]}", _table(module.Settings, _suited(module), shared)]
+    if tabular := [name for name in algorithms if name in METHODS]:
+        sections += _tabular(tabular)
     return "\n\n".join(sections) + "\n"
 
 
@@ -124,11 +147,11 @@ def _lenient(schema: dict[str, Any]) -> dict[str, Any]:
     return {"anyOf": [schema, single]} if "string" in json.dumps(single) else schema
 
 
-def json_schema(algorithms: tuple[str, ...] = ALGORITHMS) -> str:
+def json_schema(algorithms: tuple[str, ...] = EVERY) -> str:
     """It takes nested and dotted keys, and any setting that one of the algorithms has."""
     extends = {"type": "string", "description": "A preset or a file to build on", "examples": list(presets())}
     properties: dict[str, Any] = {"extends": extends}
-    for setting in (setting for name in algorithms for setting in settings_of(find_algorithm(name).Settings)):
+    for setting in (setting for model in dict.fromkeys(map(_model, algorithms)) for setting in settings_of(model)):
         schema = _lenient(setting.schema) | {"description": setting.meaning}
         if (other := properties.get(setting.key, schema)) != schema:
             merged = [option for held in (other, schema) for option in held.get("anyOf", [held])]

@@ -20,9 +20,10 @@ from ..core import code
 from ..core.code import Code
 from ..core.errors import UserError
 
-NAMES = ("env", "algorithm", "network.trunk")
+NAMES = ("env", "algorithm", "network.trunk", "features", "policy", "behaviour")
 CALLS = ("wrappers", "callbacks")  # lists of NAME or {NAME: arguments}
 ARGUMENTS = ("env_args.", "network.trunk_args.")
+_RUNS = ("start_from", "policy", "behaviour")  # may name a run
 _LONGEST_LITERAL = 10_000
 _MAIN_GUARD = re.compile(rb"""^if __name__ == ["']__main__["']""", re.MULTILINE)
 
@@ -64,9 +65,11 @@ def anchor(flat: dict[str, Any], folders: list[Path]) -> dict[str, Any]:
         return code.anchored(value, folders) if isinstance(value, str) else value
 
     flat = _mapped(flat, name, lambda key, value: value)
-    if isinstance(run := flat.get("start_from"), str | os.PathLike):
-        paths = [os.path.abspath(folder / os.path.expanduser(run)) for folder in folders]
-        flat["start_from"] = next((path for path in paths if os.path.exists(path.removesuffix("/best"))), paths[0])
+    for key in _RUNS:
+        if isinstance(run := flat.get(key), str | os.PathLike):
+            paths = [os.path.abspath(folder / os.path.expanduser(run)) for folder in folders]
+            missing = paths[0] if key == "start_from" else run  # the others may be no path at all
+            flat[key] = next((path for path in paths if os.path.isdir(path.removesuffix("/best"))), missing)
     return flat
 
 
@@ -75,9 +78,9 @@ def shortened(flat: dict[str, Any]) -> dict[str, Any]:
     flat = _mapped(
         flat, lambda key, value: code.short(value) if isinstance(value, str) else value, lambda key, value: value
     )
-    if run := flat.get("start_from"):
-        parts = Path(str(run)).parts
-        flat["start_from"] = "/".join(parts[-3 if parts[-2:-1] == ("checkpoints",) else -1 - (parts[-1] == "best") :])
+    for key in (key for key in _RUNS if isinstance(flat.get(key), str) and os.path.isabs(flat[key])):
+        parts = Path(flat[key]).parts
+        flat[key] = "/".join(parts[-3 if parts[-2:-1] == ("checkpoints",) else -1 - (parts[-1] == "best") :])
     return flat
 
 

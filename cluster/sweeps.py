@@ -18,7 +18,7 @@ import numpy as np
 from ..core import kept_code
 from ..core.checkpoints import write_atomically
 from ..core.code import Code
-from ..core.devices import usable_cores
+from ..core.cores import usable_cores
 from ..core.errors import UserError, extra, notice
 from ..core.intervals import mean_and_ci95
 from . import config, references, runs, sources

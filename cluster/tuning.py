@@ -17,7 +17,7 @@ from ray import tune
 
 from ..core.checkpoints import write_atomically
 from ..core.code import Code
-from ..core.devices import usable_cores
+from ..core.cores import usable_cores
 from ..core.errors import RunError, UserError, silenced
 from . import api, config
 from .launcher import environment

@@ -9,6 +9,7 @@ from ..core import kept_code
 from ..core.code import Code
 from ..core.errors import UserError, extra, notice
 from ..core.settings import EnvSettings
+from ..envs.tasks import EnvTask
 from . import config, references, sources
 
 PathLike = str | os.PathLike[str]
@@ -28,6 +29,8 @@ def evaluate(
     **settings: Any,
 ) -> dict[str, Any]:
     """A policy's `mean` return, `ci95` and `episodes`, in the run's own copy of its environment.
+
+    If that has a model, `exact` holds the policy's exact `value`, the `optimum`, and the `gap` between them.
 
     Other keywords change the environment: `env`, `env_args`, `wrappers`, `max_episode_steps`, `log_info`. With `env`,
     files are read as they are now.
@@ -55,7 +58,13 @@ def evaluate(
         task = evaluation.task_for(policy, config.validate(EnvSettings, flat))
         if video is not None:
             film.film(policy, task, Path(video), episodes, seed, sample)
-        return evaluation.evaluate(policy, episodes, simulations, seed, sample, task)
+        result = evaluation.evaluate(policy, episodes, simulations, seed, sample, task)
+        if isinstance(task, EnvTask) and task.has_model:
+            from .tabular import exact_evaluation  # imports Numba and SciPy
+
+            exact = exact_evaluation(policy, task, evaluation.free_index(policy), sample)
+            result |= {"exact": exact} if exact else {}
+        return result
 
 
 def export(run: PathLike, out: PathLike, format: str = "onnx") -> str:

@@ -16,9 +16,12 @@ _SHARED = ("trunk.", "normaliser.")  # what does not depend on the actions or th
 
 def read(run: str) -> Snapshot:
     try:
-        return Snapshot.decode(find_checkpoint(run).read(POLICY))
+        snapshot = Snapshot.decode(find_checkpoint(run).read(POLICY))
     except UserError as error:
         raise UserError(f"start_from: {error}") from None
+    if snapshot.architecture.coding:
+        raise UserError(f"start_from={run} has a table or linear features, and no network to begin with.")
+    return snapshot
 
 
 def with_its_code(run: str, kept: Code) -> Code:

@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import os
 import platform
 import random
 import re
@@ -47,10 +46,6 @@ def uses_bfloat16(device: torch.device, precision: Precision) -> bool:
 def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
     """On the CPU the tensor shares a writable array's memory."""
     return torch.from_numpy(array if array.flags.writeable else array.copy()).to(device)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _keep_freed_memory() -> None:

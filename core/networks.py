@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from .devices import Graphed, uses_bfloat16
+from .features import Coding
 from .normaliser import Normaliser, is_standardised
 from .own_trunk import OwnTrunk
 from .settings import Frozen, NetworkSettings, Precision
@@ -24,6 +25,7 @@ class Architecture(Frozen):
     head: Literal["q", "dueling", "actor-critic"]
     separate_value: bool = False  # the value has a trunk of its own
     normalise: bool = False  # observations are standardised by running statistics
+    coding: Coding | None = None  # if set, there is no network, but a `Linear` on these features
 
     @property
     def cell_moves(self) -> int:

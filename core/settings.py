@@ -1,8 +1,20 @@
 """The settings that every run has. An algorithm's module adds its own. The reference is made from their docstrings."""
 
-from typing import Annotated, Any, ClassVar, Literal
+import reprlib
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from .errors import UserError
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Width = Annotated[int, Field(ge=1, le=65_536)]
@@ -11,6 +23,31 @@ Precision = Literal["auto", "float32", "bfloat16"]
 Arguments = dict[str, Any]
 Resources = dict[str, NonNegativeFloat]
 Call = str | Annotated[dict[str, Arguments], Field(min_length=1, max_length=1)]  # NAME, or {NAME: {argument: value}}
+
+
+Model = TypeVar("Model", bound=BaseModel)
+
+# What other libraries, or other algorithms, call our settings.
+OTHER_NAMES = {
+    "total_timesteps": ["stop.env_steps"], "n_envs": ["envs"], "n_steps": ["rollout"], "n_epochs": ["epochs"],
+    "batch_size": ["minibatch_size"], "ent_coef": ["entropy_weight"], "vf_coef": ["value_weight"],
+    "lr": ["learning_rate", "step_size"], "alpha": ["step_size"], "learning_rate": ["step_size"], "discount": ["gamma"],
+    "buffer_size": ["replay_capacity"], "net_arch": ["network.hidden"], "num_env_runners": ["actors"],
+    "env_config": ["env_args"], "env_kwargs": ["env_args"], "callback": ["callbacks"], "n": ["planning_steps"],
+}  # fmt: skip
+
+
+def validated(model: type[Model], tree: dict[str, Any], flat: dict[str, Any] | None = None) -> Model:
+    """`flat` has the settings as the user wrote them, if that was by dotted keys."""
+    try:
+        return model.model_validate(tree)
+    except ValidationError as error:
+        first, flat = error.errors(include_url=False)[0], flat or tree
+        names = [part for part in first["loc"] if isinstance(part, str)]
+        key = next((key for end in (3, 2, 1) if (key := ".".join(names[:end])) in flat), ".".join(names))
+        given = f"{key}={reprlib.repr(flat[key])}" if key in flat else key or "The configuration"
+        hint = " Write a list, in square brackets." if first["type"] == "tuple_type" else ""
+        raise UserError(f"{given} is not valid: {first['msg'][0].lower()}{first['msg'][1:]}.{hint}") from None
 
 
 def name_and_arguments(call: Call) -> tuple[str, Arguments]:
@@ -101,7 +138,8 @@ class EnvSettings(Frozen):
     """What it takes to make the environment. A saved policy carries these."""
 
     env: str
-    """A Gymnasium id, `file.py:Class`, `module:factory`, `module:Id-v0` or a [board game](games.md)"""
+    """A Gymnasium id, `file.py:Class`, `module:factory`, `module:Id-v0`, a [board game](games.md) or a
+    [textbook task](tabular.md#tasks)"""
     env_args: Arguments = Field({})
     """Keyword arguments for the environment or, for an RLlib-style class, its `config`"""
     wrappers: tuple[Call, ...] = Field((), max_length=64)
@@ -120,7 +158,7 @@ class RunSettings(EnvSettings):
     FIXED: ClassVar[tuple[str, ...]] = ("env", "algorithm", "seed", "network", "atari", "start_from", "muon")
 
     algorithm: str
-    """`dqn`, `ppo`, `alphazero`, or a module of your own: `my_ppo.py`"""
+    """`dqn`, `ppo`, `alphazero`, a [tabular one](tabular.md), or a module of your own: `my_ppo.py`"""
     seed: NonNegativeInt = 0
     """Of the weights, the environments and all sampling"""
     start_from: str | None = None
@@ -165,6 +203,11 @@ class RunSettings(EnvSettings):
     max_grad_norm: PositiveFloat | None = None
     """Gradients are scaled down to this norm. Null turns that off"""
     network: NetworkSettings = NetworkSettings()
+
+    @property
+    def unused(self) -> set[str]:
+        """Fields that mean nothing to this algorithm."""
+        return set()
 
     @property
     def environment(self) -> EnvSettings:

@@ -13,6 +13,7 @@ class Snapshot:
     version: int
     environment: EnvSettings
     copies: int  # of the environment, in training
+    gamma: float
     architecture: Architecture
     policy: dict[str, Any]  # `kind` names one of actors.policies; the rest are its arguments
     weights: dict[str, Any]  # parameters and buffers, observation statistics among them

@@ -27,7 +27,6 @@ def describe(env: gymnasium.Env, name: str) -> Spaces:
     parts = list(_parts(seen, (), name))
     for count, limit, what in (
         (len(parts), MAX_PARTS, "arrays"),
-        (sum(sum(part.array.categories) for part in parts), MAX_CATEGORIES, "categories"),
         (sum(part.array.elements for part in parts), MAX_ELEMENTS, "elements"),
     ):
         if count > limit:
@@ -35,6 +34,11 @@ def describe(env: gymnasium.Env, name: str) -> Spaces:
     if not parts:
         raise UserError(f"The observations of {name} hold nothing to learn from.")
     return Spaces(observations=Observations.of(parts), actions=actions, masked=bool(mask_dtype), mask_dtype=mask_dtype)
+
+
+def check_one_hot(spaces: Spaces, name: str) -> None:
+    if (count := sum(sum(part.array.categories) for part in spaces.observations.leaves)) > MAX_CATEGORIES:
+        raise UserError(f"An observation of {name} has {count:,} categories. A network's limit is {MAX_CATEGORIES:,}.")
 
 
 def _parts(space: gymnasium.Space, path: Path, name: str, hint: str = "") -> Iterator[Part]:

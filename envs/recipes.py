@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium
@@ -14,10 +14,18 @@ from gymnasium.envs.registration import EnvSpec
 from ..core import code
 from ..core.errors import UserError, suggest
 from ..core.settings import EnvSettings, name_and_arguments
+from . import TEXTBOOK
 from .games import GAMES
 
 _MULTI_AGENT = ("MultiAgentEnv", "ParallelEnv", "AECEnv")
 _SLOW_CLOSE = 0.2  # seconds
+
+for _name, _id in TEXTBOOK.items():
+    if _name == "mountain-car":
+        gymnasium.register(_id, gymnasium.spec("MountainCar-v0").entry_point)  # with no time limit
+    else:  # the gridworld never ends, so it is cut into episodes
+        _limit = 100 if _name == "gridworld" else None
+        gymnasium.register(_id, f"{__package__}.finite.textbook:make", max_episode_steps=_limit, kwargs={"task": _name})
 
 
 class EnvContext(dict[str, Any]):
@@ -34,10 +42,13 @@ class EnvContext(dict[str, Any]):
 class Recipe:
     settings: EnvSettings
     spec: EnvSpec | None  # a registered environment's. It travels to the actors, so they need not have it registered
+    _models: list[Any] = field(
+        default_factory=list, compare=False
+    )  # one that the user's code has made serves all copies
 
     @staticmethod
     def find(settings: EnvSettings) -> "Recipe":
-        name = settings.env
+        name = TEXTBOOK.get(settings.env.lower().replace("_", "-"), settings.env)
         if code.is_object(name) or name.endswith(".py"):
             return Recipe(settings, None)
         place, _, env_id = name.rpartition(":")
@@ -49,8 +60,9 @@ class Recipe:
             hint = suggest(env_id, [*vars(code.load_module(place)), *gymnasium.registry])
             raise UserError(f"{code.short(place)} neither defines nor registers '{env_id}'.{hint}")
         raise UserError(
-            f"Unknown environment '{name}'.{suggest(env_id, [*GAMES, *gymnasium.registry])} Use a Gymnasium id, "
-            f"module:Id-v0 if a module registers it, file.py:Class, openspiel:NAME, or one of: {', '.join(GAMES)}."
+            f"Unknown environment '{name}'.{suggest(env_id, [*GAMES, *TEXTBOOK, *gymnasium.registry])} Use a Gymnasium "
+            "id, module:Id-v0 if a module registers it, file.py:Class, openspiel:NAME, or one of: "
+            f"{', '.join([*GAMES, *TEXTBOOK])}."
         )
 
     @property
@@ -83,6 +95,8 @@ class Recipe:
         maker = (
             _only_environment(self.settings.env) if self.settings.env.endswith(".py") else code.load(self.settings.env)
         )
+        if self._models or _is_model(maker):
+            return self._of_model(self._models[0] if self._models else maker, film)
         if not callable(maker):
             raise UserError(
                 f"env={self.name} must be a class, or a function that makes an environment: each copy is made anew."
@@ -100,10 +114,27 @@ class Recipe:
             env = maker(context, **arguments)
         else:
             env = maker(**arguments)
+        if _is_model(env):
+            return self._of_model(env, film)
         env = _checked(env, self.name)
         if film and env.unwrapped.render_mode != "rgb_array":
             env.unwrapped.render_mode = "rgb_array"
         return env
+
+    def _of_model(self, model: Any, film: bool) -> gymnasium.Env:
+        self._models[:], env = [model], model.as_env()
+        env.render_mode = "rgb_array" if film else None
+        return env
+
+
+def _is_model(made: Any) -> bool:
+    return hasattr(made, "as_env") and not isinstance(made, type)
+
+
+def has_model(env: gymnasium.Env) -> bool:
+    """Whether it has one of offbook's, or a table `P` as Gymnasium's own finite tasks do."""
+    inner = env.unwrapped
+    return _is_model(getattr(inner, "model", None)) or isinstance(getattr(inner, "P", None), dict | list)
 
 
 def _takes_config(first: inspect.Parameter) -> bool:

@@ -20,7 +20,7 @@ from .games import Game, game_spaces, is_game, make_game
 from .games.checking import check_own
 from .games.own import OwnGame
 from .gym import CartPoleBatch, GymBatch
-from .recipes import Recipe, layers
+from .recipes import Recipe, has_model, layers
 from .trial import Pace, Trial, blamed
 
 _TRIAL_STEPS, _TRIAL_SECONDS, _TRIAL_GAMES = 16, 0.5, 5
@@ -43,6 +43,7 @@ class EnvTask:
     recipe: Recipe
     spaces: Spaces
     pace: Pace
+    has_model: bool = False
 
     @property
     def clip_rewards(self) -> bool:
@@ -110,4 +111,4 @@ def find_task(settings: EnvSettings, index: int = 0) -> Task:
         for _ in itertools.islice(trial.play(np.random.default_rng(0)), 2 * _TRIAL_STEPS):
             if trial.steps >= _TRIAL_STEPS or (trial.steps > 1 and time.monotonic() > end):
                 break
-        return EnvTask(recipe, trial.spaces, trial.pace)
+        return EnvTask(recipe, trial.spaces, trial.pace, has_model(trial.env))

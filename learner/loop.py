@@ -149,7 +149,8 @@ class Learner:
         settings = self.settings
         network, policy = self.algorithm.acting(settings.stop.progress(self.tally.seconds, self.tally.env_steps))
         weights = dict(network.state_dict())
-        return Snapshot(self.version, settings.environment, self.plan.copies, network.architecture, policy, weights)
+        facts = self.version, settings.environment, self.plan.copies, settings.gamma
+        return Snapshot(*facts, network.architecture, policy, weights)
 
     @property
     def replayed(self) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """The two loops, joined by hand, so that a test can look at everything that passes between them."""
 
+import signal
 import socket
 import subprocess
 import sys
@@ -56,7 +57,10 @@ def newest_row(driver, run):
 def started(*words, **options):
     """A command in a session of its own. Whatever is left of it is ended afterwards."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    # A shell's background job ignores Ctrl-C, and hands that down. A handler is not handed down.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     driver = psutil.Popen([*OFFBOOK, *map(str, words)], text=True, start_new_session=True, **pipes)
+    signal.signal(signal.SIGINT, before)
     try:
         yield driver
     finally:

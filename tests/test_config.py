@@ -135,8 +135,10 @@ def test_an_existing_run_or_any_other_folder_with_files_is_never_overwritten(run
 
 @pytest.mark.parametrize("preset", presets())
 def test_every_preset_trains(run, preset, device):
-    smaller = {"learning_starts": 200, "replay_capacity": 5000} if "ppo" not in preset else {}
+    smaller = {"learning_starts": 200, "replay_capacity": 5000} if "dqn" in preset or "zero" in preset else {}
     smaller |= {"batch_size": 64, "games": 4, "search": {"simulations": 2}} if "alphazero" in preset else {}
+    if sources.read_source(preset)["algorithm"] not in ALGORITHMS:
+        device = "cpu"
     summary = run(preset, steps=400, device=device, **smaller).summary
     assert summary["env_steps"] >= 400 and summary["updates"] > 0 and summary["device"] == device
 

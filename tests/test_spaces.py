@@ -135,9 +135,8 @@ def test_the_trainer_the_loaded_policy_and_onnx_agree(seen, acts):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setattr(LearnerWorker, "save", lambda self: (learners.append(self.learner), save(self))[1])
         make = partial(Random, seen, taken, masks)
-        run = train(
-            env=make, out=Path(folder, "run"), actors=0, device="cpu", stop={"env_steps": 192}, **QUICK[algorithm]
-        )
+        exactly = {"actors": 0, "device": "cpu", "precision": "float32"}  # as a loaded policy computes
+        run = train(env=make, out=Path(folder, "run"), stop={"env_steps": 192}, **exactly, **QUICK[algorithm])
         policy = load_policy(run)
         export(run, Path(folder, "policy.onnx"))
         session = onnxruntime.InferenceSession(Path(folder, "policy.onnx"))

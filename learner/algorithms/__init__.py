@@ -14,6 +14,7 @@ from ...core.networks import Architecture, Network
 from ...core.plans import Plan
 from ...core.settings import RunSettings
 from ...core.spaces import Spaces
+from ..methods import METHODS
 from ..optimiser import Adam
 from ..replay import Table
 
@@ -62,8 +63,8 @@ def find_algorithm(name: str) -> AlgorithmModule:
     if name in ALGORITHMS:
         return cast(AlgorithmModule, importlib.import_module(f".{name}", __name__))
     if not name.endswith(".py"):
-        choices = f"There are {', '.join(ALGORITHMS)}, or name a file of your own: algorithm=my_ppo.py"
-        raise UserError(f"Unknown algorithm '{name}'.{suggest(name, ALGORITHMS)} {choices}.")
+        choices = f"There are {', '.join([*ALGORITHMS, *METHODS])}, or name a file of your own: algorithm=my_ppo.py"
+        raise UserError(f"Unknown algorithm '{name}'.{suggest(name, [*ALGORITHMS, *METHODS])} {choices}.")
     module = code.load_module(name, algorithm=True)
     missing = [
         part for part in ("Settings", "defaults", "architecture", "plan", "Algorithm") if not hasattr(module, part)
@@ -81,5 +82,5 @@ def find_algorithm(name: str) -> AlgorithmModule:
 def source_of(name: str) -> Path:
     """A built-in algorithm's file."""
     if name not in ALGORITHMS:
-        raise UserError(f"Unknown algorithm '{name}'.{suggest(name, ALGORITHMS)} There are {', '.join(ALGORITHMS)}.")
+        raise UserError(f"'{name}' cannot be copied.{suggest(name, ALGORITHMS)} These can: {', '.join(ALGORITHMS)}.")
     return Path(__file__).with_name(f"{name}.py")

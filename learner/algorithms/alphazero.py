@@ -22,7 +22,7 @@ from ..replay import Table, replay_bytes
 from ..returns import advantages
 from . import Metrics
 
-_REPLAY_BYTES = 768 << 20  # the most that a default replay takes
+_REPLAY_BYTES = 512 << 20  # the most that a default replay takes
 
 
 class Settings(RunSettings):

@@ -1,0 +1,3 @@
+# The textbook's gridworld, solved exactly
+env: gridworld
+algorithm: value-iteration

@@ -1,0 +1,5 @@
+# Q-learning reaches Taxi's optimum, in a table
+env: Taxi-v3
+algorithm: q-learning
+stop:
+  env_steps: 5_000_000

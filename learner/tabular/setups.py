@@ -1,0 +1,281 @@
+"""From a task and the settings that were given to all that a method needs, with every mistake found."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ...core import code
+from ...core.errors import UserError, suggest
+from ...core.features import MAX_LISTED, Coding, observations_of, own_features, stored_of
+from ...core.settings import validated
+from ...envs.finite.model import as_array
+from ...envs.trial import blamed
+from ..methods import METHODS, Settings
+from . import chains
+from .problems import Problem
+from .projections import check_solvable
+
+MAX_NUMBERS, MAX_WEIGHTS = 64, 2**27
+KINDS = "table", "groups", "tiles"
+UNIFORM = "uniform"
+_PREDICTIONS = "policy-evaluation", "mc-prediction", "td", "batch-td", "lstd"
+_ACTORS = {"REINFORCE": 0.002, "ACTOR_CRITIC": 0.05, "DPG": 0.005}  # their default step sizes, on a table
+
+
+class Setup:
+    """`objects` stands in for the settings `features`, `policy` and `behaviour`, with arrays or functions."""
+
+    def __init__(self, problem: Problem, given: dict[str, Any], objects: dict[str, Any]) -> None:
+        self.problem, self._objects = problem, objects
+        self.algorithm, self.method = given["algorithm"], METHODS[given["algorithm"]]
+        self.settings = self._with(given, {"gamma": problem.gamma})
+        self.predicts = self.algorithm in _PREDICTIONS or self._given("policy") is not None
+        kind, keys = self.method.kind, self.method.keys.split()
+        self.action_values = kind in ("SARSA", "EXPECTED") or self.algorithm == "mc-control"
+        self.action_values |= self.settings.values == "action"
+        self._check_actions()
+        if kind == "exact" or self.option("exploring_starts"):
+            self._check_model()
+        defaults = {"gamma": problem.gamma} | self._coding_defaults(given.get("features"), "features" in keys)
+        self.settings = self._with(given, defaults)
+        self.table, self.coding = problem.table, self._coding()
+        if not self.coding.function and self.settings.features != "table":
+            given = given | {"low": self.coding.low, "high": self.coding.high}  # so that a resumed run has the same
+        self.size = self._size()
+        self.settings = self._with(given, defaults | self._learning_defaults(given))
+        self._check_learning()
+        self.target, self.behaviour = self._policy("policy"), self._policy("behaviour")
+        self._check_policies()
+
+    def _with(self, given: dict[str, Any], defaults: dict[str, Any]) -> Settings:
+        return validated(Settings, defaults | given)
+
+    def option(self, key: str) -> Any:
+        """A setting, or what the algorithm has in its place."""
+        return self.method.fixed.get(key, getattr(self.settings, key))
+
+    def _given(self, key: str) -> Any:
+        return self._objects.get(key, getattr(self.settings, key))
+
+    def _refusal(self, why: str) -> UserError:
+        return UserError(f"{self.algorithm} does not fit {self.problem.name}: {why}")
+
+    def _check_actions(self) -> None:
+        actions, for_boxes = self.problem.spaces.actions, self.method.kind == "DPG"
+        if actions.discrete == for_boxes:
+            wanted, other = ("Box", "linear-actor-critic") if for_boxes else ("Discrete", "linear-dpg")
+            raise self._refusal(f"it needs {wanted} actions, and these are {actions.kind}. Use {other}, or ppo.")
+        if actions.multiple and (self.predicts or not self.action_values or math.prod(actions.choices) > 4096):
+            raise self._refusal(
+                f"{actions.kind} actions need control by action values, and at most 4,096 combinations."
+            )
+        self.actions = math.prod(actions.choices) if actions.discrete else actions.size
+        extra = {"REINFORCE": self.actions, "ACTOR_CRITIC": self.actions, "DPG": 2 * self.actions}
+        self.columns = self.actions if self.action_values else 1 + extra.get(self.method.kind, 0)
+
+    def _check_model(self) -> None:
+        try:
+            model = self.problem.model
+        except UserError as error:
+            needs = "exploring_starts" if self.settings.exploring_starts else self.algorithm
+            raise UserError(f"{needs} needs a model. {error}") from None
+        if self.method.kind == "exact" and not self.predicts and model.observations < model.states:
+            raise self._refusal("some of its states look alike. Use linear-reinforce.")
+
+    def _coding_defaults(self, features: Any, free: bool) -> dict[str, Any]:
+        numbers = sum(part.array.elements for part in self.problem.spaces.observations.leaves)
+        if numbers > MAX_NUMBERS and features in (None, *KINDS):
+            raise self._refusal(
+                f"an observation has {numbers:,} numbers, and tables and tiles take at most {MAX_NUMBERS}. Give "
+                "features=file.py:function, or use dqn."
+            )
+        listable = self.problem.table is not None
+        if not listable and (features == "table" or not free):
+            raise self._refusal(
+                f"a table needs observations of whole numbers within bounds, and at most {MAX_LISTED:,} of them. "
+                + ("Use features=tiles." if free else "Use q-learning, which can use tiles.")
+            )
+        return {"features": "table" if listable else "tiles", "tilings": 1 << (4 * numbers - 1).bit_length()}
+
+    def _coding(self) -> Coding:
+        settings, kind, (low, high, whole) = self.settings, self.settings.features, self.problem.ranges
+        ends = {"low": low, "high": high}
+        if kind not in KINDS and "features" not in self._objects:
+            raise UserError(
+                f"features={kind} is not valid.{suggest(kind, KINDS)} Use {', '.join(KINDS)} or file.py:function."
+            )
+        if kind in ("groups", "tiles"):
+            for name, bounds in ends.items():
+                if (chosen := getattr(settings, name)) is not None:
+                    ends[name] = self._for_each_number(name, chosen)
+                elif not np.isfinite(bounds).all():
+                    seen = self.problem.sample
+                    ends[name] = np.where(np.isfinite(bounds), bounds, seen.min(0) if name == "low" else seen.max(0))
+            if (ends["low"] > ends["high"]).any():
+                raise UserError(f"low={ends['low'].tolist()} must be below high={ends['high'].tolist()}.")
+            whole = whole & (ends["low"] == low) & (ends["high"] == high)
+        elif not whole.all():
+            return Coding(function=kind)
+        coding = Coding(low=ends["low"].tolist(), high=ends["high"].tolist(), whole=whole.tolist())
+        if kind not in ("groups", "tiles"):
+            return coding.as_table if kind == "table" else coding.model_copy(update={"function": kind})
+        tiles = self._for_each_number("tiles", settings.tiles).astype(int).tolist()
+        tiles = tuple(min(count, most or count) for count, most in zip(tiles, coding.counts, strict=True))
+        return coding.model_copy(update={"tiles": tiles, "tilings": settings.tilings if kind == "tiles" else 1})
+
+    def _for_each_number(self, key: str, value: Any) -> np.ndarray:
+        count = len(self.problem.ranges[0])
+        if np.size(value) not in (1, count):
+            raise UserError(f"{key} needs an entry for each of an observation's {count} numbers, not {np.size(value)}.")
+        return np.broadcast_to(np.array(value, float), count)
+
+    def observations(self, numbers: np.ndarray) -> Any:
+        space = self.problem.spaces.observations
+        return observations_of(space, stored_of(space, numbers))
+
+    @cached_property
+    def function(self) -> Callable[[Any], Any] | None:
+        """The user's features."""
+        if self.coding.function is None or callable(self._objects["features"]):
+            return self._objects.get("features")
+        return lambda observation: self.matrix[[self.row(self.problem.numbers(observation))]].toarray()[0]
+
+    @cached_property
+    def _strides(self) -> np.ndarray:
+        assert self.table is not None
+        return self.table.tiling().strides
+
+    def row(self, numbers: np.ndarray) -> int:
+        return int((numbers - self.problem.ranges[0]) @ self._strides)
+
+    @cached_property
+    def matrix(self) -> sparse.csr_array:
+        """[observations, features]"""
+        if self.table is None:
+            raise UserError(
+                f"The observations of {self.problem.name} cannot be listed, so features must be a function."
+            )
+        numbers, held = self.table.listed(), self._objects.get("features")
+        if self.coding.function is None:
+            active = (tiles := self.coding.tiling()).active(numbers).astype(np.int32)
+            starts = np.arange(0, active.size + 1, active.shape[1])
+            return sparse.csr_array((np.ones(active.size), active.ravel(), starts), (len(numbers), tiles.size))
+        if callable(held):
+            size = len(own_features(held, next(self.observations(numbers[:1]))))
+            self._check_size(len(numbers) * size)
+            held = np.array([own_features(held, seen, size) for seen in self.observations(numbers)])
+        held = held if sparse.issparse(held) else as_array(held, "features")
+        if held.ndim != 2 or held.shape[0] != len(numbers) or not np.isfinite(held.sum()):
+            raise UserError(
+                f"features needs finite numbers in a row for each of {len(numbers):,} states, not {held.shape}."
+            )
+        return sparse.csr_array(held, dtype=np.float64)
+
+    @cached_property
+    def _sampled_features(self) -> sparse.csr_array:
+        if not callable(held := self._objects["features"]) or self.problem.is_finite:
+            return self.matrix
+        seen = list(self.observations(self.problem.sample[:: len(self.problem.sample) // 200]))
+        size = len(own_features(held, seen[0]))
+        return sparse.csr_array(np.array([own_features(held, one, size) for one in seen]))
+
+    def _check_size(self, count: int) -> None:
+        if count > MAX_WEIGHTS:
+            raise self._refusal(f"its features would take {count:,} numbers. The limit is {MAX_WEIGHTS:,}.")
+
+    def _size(self) -> int:
+        size = self._sampled_features.shape[1] if self.coding.function else self.coding.tiling().size
+        self._check_size(size * self.columns)
+        if self.method.kind == "LSTD":
+            check_solvable(size)
+        return size
+
+    @property
+    def one_hot(self) -> bool:
+        return not self.coding.function and self.coding.tilings == 1
+
+    def _learning_defaults(self, given: dict[str, Any]) -> dict[str, Any]:
+        kind = self.method.kind
+        length = self._sampled_features.power(2).sum(1).max() or 1 if self.coding.function else self.coding.tilings
+        defaults: dict[str, Any] = {"visits": "first" if self.one_hot else "every"}
+        if "step_size" not in given and not (kind == "MONTE_CARLO" and self.one_hot):
+            share = 0.01 if kind in ("MONTE_CARLO", "REINFORCE") else 0.2 if self.action_values else 0.1
+            defaults |= {"step_size": share / float(length), "final_step_size": 0.0}
+        if kind in _ACTORS and self.settings.actor_step_size is None:
+            given["actor_step_size"] = _ACTORS[kind] / float(length)
+        if "forgetting" in self.method.keys:
+            certain = self.problem.is_finite and np.diff(self.problem.model_at(0).offsets).max() == 1
+            defaults["forgetting"] = 1.0 if certain else 0.1 * (self.algorithm == "dyna-q-plus")
+        return defaults
+
+    def _check_learning(self) -> None:
+        settings, keys = self.settings, self.method.keys.split()
+        if "step_size" in keys and settings.step_size is None and (not self.one_hot or self.method.kind in _ACTORS):
+            raise UserError("step_size=null averages samples, which only values in a table or in groups can do.")
+        if "visits" in keys and settings.visits == "first" and not self.one_hot:
+            raise UserError("visits=first needs a table or groups: other features do not say when a state comes again.")
+        for key in (key for key in ("initial_value", "initial_policy") if getattr(settings, key)):
+            if self.coding.function:
+                raise UserError(f"{key} does not apply to features of your own, whose weights begin at 0.")
+        if settings.initial_policy:
+            chains.policy_table([settings.initial_policy], np.ones((1, self.actions), bool), "initial_policy")
+
+    @cached_property
+    def legal(self) -> np.ndarray:
+        """[observations, actions], as far as is known before any are seen."""
+        return self.problem.legal(
+            self.problem.is_finite or self.method.kind == "exact" or self.option("exploring_starts")
+        )
+
+    def _policy(self, key: str) -> Any:
+        """None, UNIFORM, a table [observations, actions], or a function from an observation to a row of one."""
+        held = self._given(key)
+        if held is None or isinstance(held, str):
+            if held not in (None, UNIFORM):
+                raise UserError(f"{key}={held} is not valid. Use uniform, a run, file.py:function or a list.")
+            return held
+        name = "the policy" if key == "policy" else "the behaviour policy"
+        if callable(held):
+
+            def answer(observation: Any) -> np.ndarray:
+                with blamed(f"{name.capitalize()} {code.short(str(getattr(self.settings, key)))} failed"):
+                    chosen = np.asarray(held(observation))
+                first = self.problem.spaces.actions.low[0] * (chosen.ndim == 0)
+                return chains.policy_table([chosen - first], np.ones((1, self.actions), bool), name)[0]
+
+            if self.table is None:
+                return answer
+            return chains.policy_table([*map(answer, self.observations(self.table.listed()))], self.legal, name)
+        if self.table is None:
+            raise UserError(f"The observations of {self.problem.name} cannot be listed, so {key} must be a function.")
+        return chains.policy_table(held, self.legal, name)
+
+    def _check_policies(self) -> None:
+        problem, settings, target, behaviour = self.problem, self.settings, self.target, self.behaviour
+        if self.predicts and settings.target_epsilon is not None:
+            raise UserError("policy and target_epsilon each name a target policy. Give one.")
+        if behaviour is None and settings.target_epsilon and 0 in (settings.epsilon, settings.final_epsilon):
+            raise UserError("The behaviour policy does not cover the target: with epsilon=0 it is only ever greedy.")
+        if isinstance(behaviour, np.ndarray):
+            live = self.legal.copy()
+            if problem.is_finite:
+                live[problem.model_at(0).shown[problem.model_at(0).terminal]] = False
+            if isinstance(target, np.ndarray) or not problem.spaces.masked or problem.is_finite:
+                check_coverage(live & (target > 0) if isinstance(target, np.ndarray) else live, behaviour)
+        solved = self.method.kind == "exact"
+        if settings.gamma == 1 and (self.predicts if solved else problem.is_finite and problem.changing is None):
+            starts = problem.model.starting_at(None) if self.option("exploring_starts") else problem.model
+            chains.check_ends(starts, target if isinstance(target, np.ndarray) else None)
+
+
+def check_coverage(needed: np.ndarray, behaviour: np.ndarray, observation: Any = None) -> None:
+    if (missed := needed & (behaviour == 0)).any():
+        *row, action = np.argwhere(missed)[0]
+        raise UserError(
+            f"The behaviour policy does not cover the target: in state {row[0] if row else observation} it never takes "
+            f"action {action}, which the target policy may take."
+        )
