@@ -22,6 +22,7 @@ from ..core.settings import EnvSettings
 from ..envs.tasks import EnvTask, Task, find_task
 from ..learner.methods import METHODS, OBJECTS, Settings, unused_by
 from ..learner.tabular import oracle
+from ..learner.tabular.exact import FIRST_CHECK, Iteration
 from ..learner.tabular.problems import Problem
 from ..learner.tabular.setups import Setup
 from ..learner.tabular.training import Sampling, Solving, Training, architecture_of
@@ -76,8 +77,10 @@ def resolve(flat: Flat, gathered: Code) -> Job:
         setup = _setup(problem, nest(flat))
         if callable(setup.target):
             raise UserError("A run can keep a given policy only if the observations can be listed. Use learn().")
-        if setup.method.kind == "exact":
-            Solving(setup, 1)  # it refuses a task that never ends
+        if setup.method.kind == "exact" and setup.settings.gamma == 1 and not setup.predicts:
+            trial = Iteration(problem.model, 1, 1)  # most tasks that never end are refused within a few sweeps
+            while not trial.converged and trial.iterations < FIRST_CHECK:
+                trial.step()
         architecture, shapes = architecture_of(setup)
         copies = COPIES if problem.is_finite or problem.is_car else 1  # for evaluation
     return Job(setup.settings, task, Plan(copies, 1, 0), CPU, gathered, architecture, shapes, None, None)

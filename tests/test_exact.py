@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.envs.toy_text import FrozenLakeEnv
+from gymnasium.utils.env_checker import check_env
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -28,7 +29,7 @@ def random_arrays(seed, states=6, actions=3):
 def linear_programme(table, gamma):
     """The least values that no action can better. It reads Gymnasium's table itself."""
     rows, bounds = [], []
-    for state, outcomes in ((state, outcomes) for state in table for outcomes in table[state].values()):
+    for state, outcomes in [(s, held) for s in table for held in table[s].values()]:
         rows.append(-1.0 * (np.arange(len(table)) == state))
         for chance, after, _, ended in outcomes:
             rows[-1][after] += gamma * chance * (not ended)
@@ -170,7 +171,7 @@ def test_a_mistake_is_named(make, message):
 @pytest.mark.filterwarnings("error")
 def test_each_task_passes_gymnasiums_own_check(name):
     env = gymnasium.make(f"offbook.envs.finite:{TEXTBOOK[name]}").unwrapped
-    gymnasium.utils.env_checker.check_env(env, skip_render_check=True)
+    check_env(env, skip_render_check=True)
     assert (name in TASKS) == hasattr(env, "model")
 
 

@@ -1,5 +1,7 @@
 """The methods that learn from samples."""
 
+import itertools
+
 import gymnasium
 import numpy as np
 import pytest
@@ -161,7 +163,7 @@ def test_linear_td_comes_to_the_lstd_solution_which_is_within_the_bound_of_the_b
 def test_batch_td_is_where_repeated_updates_settle_and_what_lstd_finds():
     env = Recorded(ModelEnv(SMALL))
     learned, values = tabular.lstd(env, episodes=5, initial_value=2), np.full(6, 2.0)
-    states, _, rewards, after, ended = map(np.array, zip(*sum(env.episodes[-5:], []), strict=True))
+    states, _, rewards, after, ended = map(np.array, zip(*itertools.chain(*env.episodes[-5:]), strict=True))
     for _ in range(3000):
         values += 0.02 * np.bincount(states, rewards + 0.8 * values[after] * ~ended - values[states], 6)
     batch = [[(state, reward) for state, _, reward, *_ in episode] for episode in env.episodes[-5:]]

@@ -116,8 +116,9 @@ def test_tiles_and_tables_are_exported(run, tmp_path):
 
 def test_a_policy_that_never_ends_has_no_value_and_a_task_with_a_stale_table_none_at_all(run, caplog):
     stuck = run(env="cliff", algorithm="sarsa", max_episode_steps=10, steps=1)
-    exact = evaluate(stuck, episodes=1)["exact"]
-    assert (exact["value"], exact["gap"], exact["optimum"], exact["return"]) == (None, None, -13, -10)
+    result = evaluate(stuck, episodes=1)
+    exact = result["exact"]
+    assert (exact["value"], exact["gap"], exact["optimum"], exact["return"]) == (None, None, -13, result["mean"])
     halved = run(
         env="CliffWalking-v1",
         wrappers=[{"ClipReward": {"min_reward": -0.5}}],

@@ -20,6 +20,7 @@ from .chains import Chain
 
 TOLERANCE = 1e-7
 MOST_SWEEPS = 10_000_000
+FIRST_CHECK = 16  # for values that grow without end. There is another whenever the sweeps have doubled
 _SHARED = 1 << 20  # outcomes, from which a sweep is shared among threads
 _ROUNDING = 8 * np.finfo(float).eps
 
@@ -190,7 +191,7 @@ class Iteration:
                 f"The values still change by {self.change:g} after {self.swept:,} sweeps. Use policy iteration."
             )
         else:
-            if gamma == 1 and self.iterations >= 16 and self.iterations.bit_count() == 1:
+            if gamma == 1 and self.iterations >= FIRST_CHECK and self.iterations.bit_count() == 1:
                 chains.check_bounded(self.model, self.policy)
             for _ in range(self._sweeps - 1):
                 self._sweep(improve=False)

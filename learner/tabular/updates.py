@@ -150,9 +150,10 @@ def deterministic_gradient(agent: Agent, row: int, target: float) -> None:
         agent.scratch[0, i] = estimate(agent, row, size + i)
         target -= agent.scratch[1, i] * agent.scratch[0, i]
     error = learn(agent, row, 2 * size, target, 1.0)
+    spread = size * agent.rule.noise**2  # so that w learns as fast as v, however small the noise
     for i in range(size):
         nudge(agent, row, i, now.actor_step_size * agent.scratch[0, i])
-        nudge(agent, row, size + i, now.step_size * error * agent.scratch[1, i])
+        nudge(agent, row, size + i, now.step_size * error * agent.scratch[1, i] / spread)
 
 
 @inlined
