@@ -108,11 +108,10 @@ def play_episodes(
 def _play_matches(
     task: GameTask, policy: SavedPolicy, games: int, simulations: int, rng: np.random.Generator
 ) -> Iterator[Result | None]:
-    from .agents import Agent  # these import Numba
-    from .arena import match, rollout_player, rollouts_name, tally
+    from .arena import match, rollout_player, rollouts_name, tally  # imports Numba
 
     game, scores = task.game, {}
-    agent = Agent(game, policy.network, policy.snapshot.policy).player(simulations)
+    agent = policy.agent_in(game).player(simulations)
     slow = (isinstance(game, OwnGame) and not game.compiled) or typical_length(game) > _LONG_GAME
     for rollouts in QUICK_OPPONENTS if slow else OPPONENTS:
         scores[rollouts_name(rollouts)] = yield from match(game, agent, rollout_player(game, rollouts, rng), games, rng)

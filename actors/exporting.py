@@ -6,6 +6,7 @@ import warnings
 from contextlib import redirect_stdout
 from io import StringIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,7 +27,8 @@ class Standalone(nn.Module):
 
     def __init__(self, policy: SavedPolicy) -> None:
         super().__init__()
-        self.network, self.spaces = copy.deepcopy(policy.network.network).cpu(), policy.spaces
+        self.network: Any = copy.deepcopy(policy.network.network).cpu()
+        self.spaces = policy.spaces
         self.by_value = isinstance(policy.rule, EpsilonGreedy)
 
     def outputs(self, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, torch.Tensor]:

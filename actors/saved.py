@@ -21,6 +21,7 @@ from ..core.spaces import MASK_KEY, Part, describe_path, flat_mask, pick
 from .policies import EpsilonGreedy, make_policy
 
 if TYPE_CHECKING:
+    from ..envs.games import Game
     from .agents import Agent, Analysis
 
 SIMULATIONS = 600
@@ -79,7 +80,6 @@ class SavedPolicy:
     def agent(self) -> "Agent":
         """A search needs the rules, so this imports the run's copy of a user's game."""
         from ..envs.games import game_spaces, make_game
-        from .agents import Agent  # imports Numba
 
         environment = self.snapshot.environment
         if not self.spaces.game:
@@ -90,6 +90,12 @@ class SavedPolicy:
             game = make_game(environment)
         if (spaces := game_spaces(game)) != self.spaces:
             raise UserError(f"The game is not the one that the policy learned: {spaces.difference(self.spaces)}.")
+        return self.agent_in(game)
+
+    def agent_in(self, game: "Game") -> "Agent":
+        from .agents import Agent  # imports Numba
+
+        assert isinstance(self.network, Inference)
         return Agent(game, self.network, self.snapshot.policy)
 
     def act_on_stored(

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ..actors import load_policy
-from ..actors.agents import Agent
 from ..actors.arena import Player, openings, play_match, rollout_player, tally
 from ..actors.elo import Result, ratings
 from ..actors.evaluation import SIMULATIONS, summarise_match
@@ -100,7 +99,7 @@ def _player(
     if policy is not None:
         if (spaces := game_spaces(game)) != policy.spaces:
             raise UserError(f"{word} was trained on another game: {spaces.difference(policy.spaces)}.")
-        return Agent(game, policy.network, policy.snapshot.policy).player(simulations)
+        return policy.agent_in(game).player(simulations)
     kind, _, detail = word.partition(":")
     if kind.lower() == "gtp":
         from ..actors.gtp import Outsider

@@ -24,7 +24,7 @@ class Tiles(NamedTuple):
     offsets: np.ndarray  # [k, d], in tiles
     strides: np.ndarray  # [d]
     bases: np.ndarray  # [k]
-    size: int  # type: ignore[assignment]
+    size: int
 
     def active(self, numbers: Any) -> Any:
         """From [batch, d] to each tiling's feature, [batch, k], as floats. It works on arrays and on tensors."""

@@ -62,9 +62,9 @@ def importance_sampling(seed: int) -> Results:
 
 
 def random_walk(seed: int) -> Results:
-    shared = {"episodes": 100, "initial_value": 0.5, "watch": range(5)}
-    history = tabular.td("random-walk", step_size=0.1, seed=seed, **shared).history  # type: ignore[arg-type]
-    methods = {"TD": tabular.td, "MC": partial(tabular.mc_prediction, visits="every")}
+    shared: Results = {"episodes": 100, "initial_value": 0.5, "watch": range(5)}
+    history = tabular.td("random-walk", step_size=0.1, seed=seed, **shared).history
+    methods: Results = {"TD": tabular.td, "MC": partial(tabular.mc_prediction, visits="every")}
     errors = {}
     for name, sizes in (("TD", (0.05, 0.1, 0.15)), ("MC", (0.01, 0.02, 0.03, 0.04))):
         for size in sizes:

@@ -77,7 +77,8 @@ def model_from_arrays(
         reward = paid[pair, next_state]
     else:
         raise UserError(f"rewards must be [states, actions], which is {list(shape)}, [states], or like transitions.")
-    return Model(*divmod(pair, actions), matrix.data[kept], next_state, reward, start=start, gamma=gamma, shape=shape)
+    state, action = divmod(pair, actions)
+    return Model(state, action, matrix.data[kept], next_state, reward, start=start, gamma=gamma, shape=shape)
 
 
 def is_bare(env: gymnasium.Env) -> bool:

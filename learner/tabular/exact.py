@@ -6,6 +6,7 @@ None, it is the model's own.
 
 import itertools
 import math
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ TOLERANCE = 1e-7
 MOST_SWEEPS = 10_000_000
 FIRST_CHECK = 16  # for values that grow without end. There is another whenever the sweeps have doubled
 _SHARED = 1 << 20  # outcomes, from which a sweep is shared among threads
-_ROUNDING = 8 * np.finfo(float).eps
+_ROUNDING = 8 * sys.float_info.epsilon
 
 
 class Solution(NamedTuple):

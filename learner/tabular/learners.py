@@ -220,7 +220,7 @@ class Learner:
             if function:
                 agent.sight.value[row] = own_features(function, observation, setup.size)
             if read_mask:
-                self._mask(row, read_mask(observation, info), length >= 0 and event[1:3].any())
+                self._mask(row, read_mask(observation, info), length >= 0 and bool(event[1] or event[2]))
             if given:
                 self._give(row, observation, event[3:].clip(*bounds), length >= 0 and bool(event[1]))
             action, length = loops.hear(agent, tiles, bounds, event, row, not function)

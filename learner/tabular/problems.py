@@ -75,13 +75,14 @@ class Problem:
         """Each number's low and high bound, which may be infinite, and whether it is whole."""
         columns = []
         for part in self.spaces.observations.leaves:
-            space = pick(self.env.observation_space, part.path)
+            space: Any = pick(self.env.observation_space, part.path)
             low: Any = 0
             high: Any = 1
             if isinstance(space, Box):
                 low, high = space.low, space.high
             elif isinstance(space, Discrete | MultiDiscrete):
-                low, high = space.start, space.start + (space.n if isinstance(space, Discrete) else space.nvec) - 1
+                low = np.asarray(space.start)
+                high = low + np.reshape(part.array.categories, low.shape) - 1
             whole = space.dtype.kind != "f"
             columns.append([np.broadcast_to(held, part.array.shape).ravel() for held in (low, high, whole)])
         low, high, whole = (np.concatenate(column, dtype=np.float64) for column in zip(*columns, strict=True))

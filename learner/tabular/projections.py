@@ -3,7 +3,7 @@
 `features` is a matrix [states, features], dense or sparse, or None for a table.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from .exact import discount, evaluate_policy, on_policy_distribution
 
 MOST_SOLVED = 4096  # features, of which a dense system is solved
 
-Episodes = Iterable[Sequence[tuple[int, float]]]  # each state, and the reward for leaving it. The last step ends it
+Episodes = Iterable[Any]  # each a list of (state, reward for leaving it)
 
 
 def _matrix(features: Any, states: int) -> sparse.csr_array:

@@ -90,5 +90,5 @@ class Learned:
             scores = np.where(actions.legal_combinations(np.asarray(legal, bool)), scores, -np.inf)
         elif setup.table is not None:
             scores = np.where(setup.legal[setup.row(setup.problem.numbers(observation))], scores, -np.inf)
-        best = scores.argmax(keepdims=True)
+        best = scores[None].argmax(1)
         return actions.to_env(actions.combinations[best])[0] if actions.multiple else int(actions.to_env(best)[0])

@@ -159,7 +159,8 @@ class Setup:
             raise UserError(
                 f"The observations of {self.problem.name} cannot be listed, so features must be a function."
             )
-        numbers, held = self.table.listed(), self._objects.get("features")
+        numbers = self.table.listed()
+        held: Any = self._objects.get("features")
         if self.coding.function is None:
             active = (tiles := self.coding.tiling()).active(numbers).astype(np.int32)
             starts = np.arange(0, active.size + 1, active.shape[1])
