@@ -91,9 +91,12 @@ def play_episodes(
     """Each copy owes a fixed number of episodes: taking the first to finish would favour short ones."""
     owed = np.bincount(np.arange(episodes) % batch.copies)
     played: list[Episode] = []
-    view = batch.start(rng)
+    view, state = batch.start(rng), None
     while len(played) < episodes:
-        view = batch.step(policy.act_on_stored(*view, rng if sample or policy.draws else None)).view
+        actions, state = policy.act_on_stored(*view, rng if sample or policy.draws else None, state)
+        view, _, terminated, truncated, _ = batch.step(actions)
+        if state is not None:
+            state[terminated | truncated] = 0
         batch.take_info()
         for episode in batch.take_episodes():
             if owed[episode.copy]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..core.chunks import Columns
 from ..core.errors import RunError
+from ..core.networks import LOG_STD_RANGE
 from ..core.plans import Assignment
 from ..core.spaces import Actions
 
@@ -50,6 +51,11 @@ def _of_action(scores: np.ndarray, action: np.ndarray) -> np.ndarray:
     return np.take_along_axis(scores, action[..., None], -1)[..., 0]
 
 
+def _errors(acted: Acted, actions: Actions, gamma: float) -> Columns:
+    target = acted.reward + gamma * np.where(acted.terminated, 0, acted.next_value)
+    return {"error": np.abs(target - _of_action(acted.outputs, actions.combination(acted.action)))}
+
+
 @dataclass(frozen=True)
 class EpsilonGreedy:
     """Each copy in the run has its own epsilon, on a geometric ladder from `high` to `low`, as in Ape-X.
@@ -84,8 +90,71 @@ class EpsilonGreedy:
         return self.best(np.where(at_random[:, None], rng.random(outputs.shape), outputs), legal)
 
     def annotate(self, acted: Acted) -> Columns:
-        target = acted.reward + self.gamma * np.where(acted.terminated, 0, acted.next_value)
-        return {"error": np.abs(target - _of_action(acted.outputs, self.actions.combination(acted.action)))}
+        return _errors(acted, self.actions, self.gamma)
+
+
+@dataclass(frozen=True)
+class Following:
+    """A fixed policy. Outputs are its action values, and then its scores: logits if it `draws`, or else it is greedy."""
+
+    actions: Actions
+    gamma: float
+    draws: bool
+
+    def logits(self, outputs: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+        scores = masked(outputs[..., self.actions.size :], legal)
+        return (
+            scores
+            if self.draws
+            else masked(
+                0 * outputs[..., : self.actions.size], np.arange(self.actions.size) == scores.argmax(-1)[..., None]
+            )
+        )
+
+    def best(self, outputs: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+        return self.logits(outputs, legal).argmax(-1)
+
+    def value(self, outputs: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+        logits = self.logits(outputs, legal).clip(-1e30)  # a last observation may allow nothing
+        odds = np.exp(logits - logits.max(-1, keepdims=True))
+        return (odds * outputs[..., : self.actions.size]).sum(-1) / odds.sum(-1)
+
+    def explore(
+        self, outputs: np.ndarray, legal: np.ndarray | None, share: Assignment, rng: np.random.Generator
+    ) -> np.ndarray:
+        return sample(self.logits(outputs, legal), rng)
+
+    def annotate(self, acted: Acted) -> Columns:
+        return _errors(acted, self.actions, self.gamma)
+
+
+@dataclass(frozen=True)
+class Squashed:
+    """tanh of the mean, with `noise` added after it or, if that is None, with the network's own spread before it."""
+
+    noise: float | None
+    random: bool  # until there has been an update
+
+    def best(self, outputs: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+        return np.tanh(outputs[..., : outputs.shape[-1] // 2])
+
+    def value(self, outputs: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+        return outputs[..., -1]
+
+    def explore(
+        self, outputs: np.ndarray, legal: np.ndarray | None, share: Assignment, rng: np.random.Generator
+    ) -> np.ndarray:
+        size = outputs.shape[-1] // 2
+        mean, log_std = outputs[..., :size], outputs[..., size:-1]
+        if self.random:
+            return 2 * rng.random(mean.shape, np.float32) - 1
+        normal = rng.standard_normal(mean.shape, np.float32)
+        if self.noise is None:
+            return np.tanh(mean + np.exp(log_std.clip(*LOG_STD_RANGE)) * normal)
+        return (np.tanh(mean) + self.noise * normal).clip(-1, 1)
+
+    def annotate(self, acted: Acted) -> Columns:
+        return {}
 
 
 class _ActorCritic:
@@ -105,21 +174,21 @@ class Categorical(_ActorCritic):
 
     actions: Actions
 
-    def _logits(self, outputs: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+    def logits(self, outputs: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
         """[..., choices] or [..., elements, most choices]"""
         logits, actions = masked(outputs[..., :-1], legal), self.actions
         return masked(logits[..., actions.options], actions.real) if actions.multiple else logits
 
     def best(self, outputs: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
-        return self._logits(outputs, legal).argmax(-1)
+        return self.logits(outputs, legal).argmax(-1)
 
     def explore(
         self, outputs: np.ndarray, legal: np.ndarray | None, share: Assignment, rng: np.random.Generator
     ) -> np.ndarray:
-        return sample(self._logits(outputs, legal), rng)
+        return sample(self.logits(outputs, legal), rng)
 
     def _log_prob(self, acted: Acted) -> np.ndarray:
-        logits = self._logits(acted.outputs, acted.legal)
+        logits = self.logits(acted.outputs, acted.legal)
         log_prob = _of_action(logits, acted.action) - np.logaddexp.reduce(logits, axis=-1)
         return log_prob.sum(-1) if self.actions.multiple else log_prob
 
@@ -148,6 +217,10 @@ def make_policy(description: dict[str, Any], actions: Actions) -> Policy:
     kind = arguments.pop("kind")
     if kind == "epsilon-greedy":
         return EpsilonGreedy(actions, **arguments)
+    if kind == "following":
+        return Following(actions, **arguments)
+    if kind == "squashed":
+        return Squashed(**arguments)
     if kind not in ("categorical", "search", "gaussian"):
-        raise RunError(f"There is no policy of kind '{kind}'. Use categorical, gaussian or epsilon-greedy.")
+        raise RunError(f"There is no policy of kind '{kind}'. Use categorical, gaussian, squashed or epsilon-greedy.")
     return Gaussian() if kind == "gaussian" else Categorical(actions)

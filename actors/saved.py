@@ -18,7 +18,7 @@ from ..core.linear import Linear
 from ..core.plans import Assignment
 from ..core.snapshots import Snapshot
 from ..core.spaces import MASK_KEY, Part, describe_path, flat_mask, pick
-from .policies import EpsilonGreedy, make_policy
+from .policies import EpsilonGreedy, Following, make_policy
 
 if TYPE_CHECKING:
     from ..envs.games import Game
@@ -42,24 +42,48 @@ class SavedPolicy:
         self.network = Linear(architecture) if architecture.coding else Inference(architecture, place, "float32")
         self.network.load(snapshot.weights)
         self.rule = make_policy(snapshot.policy, self.spaces.actions)
+        self._state_size = architecture.state_size
         self.value_scale = float(snapshot.weights.get("value_scale", 1))
         self.draws = bool(snapshot.policy.get("draws"))  # it is random by nature, and is evaluated as that
 
     def act(self, observation: Any, legal: Any = None, rng: np.random.Generator | None = None) -> Any:
-        """The action that the policy rates highest or, given a generator, one drawn from a PPO policy."""
+        """The action that the policy rates highest or, given a generator, one drawn from a policy that is random."""
+        if self._state_size:
+            raise UserError("This policy has a memory. Use: action, state = policy.step(observation, state).")
+        return self.step(observation, None, legal, rng)[0]
+
+    def step(
+        self, observation: Any, state: Any = None, legal: Any = None, rng: np.random.Generator | None = None
+    ) -> tuple[Any, np.ndarray | None]:
+        """The action, as `act` gives it, and a recurrent policy's next state. An episode begins with None, or zeros."""
         if not isinstance(rng, np.random.Generator | None):
             raise UserError("`rng` must be a NumPy generator, such as np.random.default_rng(0).")
         stored, legal, single = self._read(observation, legal, needs_mask=True)
-        actions = self.act_on_stored(stored, legal, rng)
+        actions, state = self.act_on_stored(stored, legal, rng, state)
         if not single:
-            return actions
-        return int(actions[0]) if self.spaces.actions.kind == "Discrete" else actions[0]
+            return actions, state
+        return int(actions[0]) if self.spaces.actions.kind == "Discrete" else actions[
+            0
+        ], None if state is None else state[0]
 
-    def value(self, observation: Any, legal: Any = None) -> Any:
-        """The discounted return that the policy expects from here."""
-        stored, legal, single = self._read(observation, legal, needs_mask=isinstance(self.rule, EpsilonGreedy))
-        values = self.rule.value(self.network(stored), legal) * self.value_scale
+    def value(self, observation: Any, legal: Any = None, state: Any = None) -> Any:
+        """The discounted return that the policy expects from here. `state` is what `step` would be given."""
+        stored, legal, single = self._read(
+            observation, legal, needs_mask=isinstance(self.rule, EpsilonGreedy | Following)
+        )
+        values = self.rule.value(self._outputs(stored, state, value=True)[0], legal) * self.value_scale
         return float(values[0]) if single else values
+
+    def _outputs(self, stored: np.ndarray, state: Any, value: bool) -> tuple[np.ndarray, np.ndarray | None]:
+        if not (self._state_size and isinstance(self.network, Inference)):
+            return self.network(stored, value), None
+        shape = len(stored), self._state_size
+        state = np.zeros(shape, np.float32) if state is None else np.asarray(state, np.float32)
+        if state.size != shape[0] * shape[1]:
+            raise UserError(
+                f"`state` must be None, or have {shape[1]} numbers for each observation, not {state.shape}."
+            )
+        return self.network.step(stored, state.reshape(shape))
 
     def move(self, moves: str | Sequence[str | int] = (), simulations: int = SIMULATIONS, state: Any = None) -> int:
         """A board game's agent's move, as its number. See `analyze`."""
@@ -99,14 +123,14 @@ class SavedPolicy:
         return Agent(game, self.network, self.snapshot.policy)
 
     def act_on_stored(
-        self, stored: np.ndarray, legal: np.ndarray | None, rng: np.random.Generator | None
-    ) -> np.ndarray:
-        """For a batch as `envs.batch` gives it."""
-        outputs = self.network(stored, value=False)
+        self, stored: np.ndarray, legal: np.ndarray | None, rng: np.random.Generator | None, state: Any = None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """`step`, for a batch as `envs.batch` gives it."""
+        outputs, state = self._outputs(stored, state, value=False)
         if rng is None or isinstance(self.rule, EpsilonGreedy):
-            return self.spaces.actions.to_env(self.rule.best(outputs, legal))
+            return self.spaces.actions.to_env(self.rule.best(outputs, legal)), state
         everyone = Assignment(0, 0, range(len(stored)), len(stored))
-        return self.spaces.actions.to_env(self.rule.explore(outputs, legal, everyone, rng))
+        return self.spaces.actions.to_env(self.rule.explore(outputs, legal, everyone, rng)), state
 
     def _read(self, observation: Any, legal: Any, needs_mask: bool) -> tuple[np.ndarray, np.ndarray | None, bool]:
         space = self.spaces.observations

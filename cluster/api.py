@@ -105,7 +105,12 @@ def _prepare(base: Flat, overrides: Flat, earlier: Path | None, resuming: bool) 
         overrides |= {"callbacks": named} if named else {}
     kept = None if earlier is None else kept_code.read(earlier, kept_code.newest(earlier))
     flat, resumed = sources.override(base, overrides), None
-    if earlier is not None and resuming and flat.get("start_from") and checkpoint_paths(earlier):
+    if (
+        earlier is not None
+        and resuming
+        and (flat.get("start_from") or flat.get("policy"))
+        and checkpoint_paths(earlier)
+    ):
         resumed = Snapshot.decode(find_checkpoint(earlier).read(POLICY))
     return config.resolve(flat, kept, resumed), objects
 

@@ -109,14 +109,14 @@ def resolve(flat: Flat, kept: Code | None = None, resumed: Snapshot | None = Non
 
             job = tabular.resolve(flat, gathered)
         else:
-            job = _resolve(flat, inherited, gathered)
+            job = _resolve(flat, inherited, gathered, resumed)
     _check_storable(job.settings)
     return job
 
 
-def _resolve(flat: Flat, inherited: Flat, gathered: Code) -> Job:
+def _resolve(flat: Flat, inherited: Flat, gathered: Code, resumed: Snapshot | None) -> Job:
     module, name = find_algorithm(flat["algorithm"]), code.short(flat["algorithm"])
-    check_known(flat, module.Settings, name)
+    check_known(flat, module.Settings, name, module.Settings.model_construct().unused)
     task = find_task(validate(EnvSettings, flat))
     check_one_hot(task.spaces, code.short(flat["env"]))
     with nullcontext() if name in ALGORITHMS else blamed(f"{name} failed"):
@@ -128,6 +128,8 @@ def _resolve(flat: Flat, inherited: Flat, gathered: Code) -> Job:
             defaults.pop("network.kind", None)
         settings = validate(module.Settings, defaults | inherited | flat)
         plan, architecture = module.plan(settings, task.spaces), module.architecture(settings, task.spaces)
+    if architecture.predicts and (run := getattr(settings, "policy", "uniform")) != "uniform":
+        architecture = warm_start.following(run, architecture, resumed)
     # The user's own module may need real numbers.
     with torch.random.fork_rng(devices=[]), torch.device("cpu" if settings.network.trunk else "meta"):
         weights = Network(architecture).state_dict()

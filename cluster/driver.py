@@ -64,8 +64,8 @@ class Driver:
         job, path, fresh = self._job, self._path, Origin()
         if job.settings.actors != 0:
             _check_sendable(job)
-        if job.settings.start_from is not None and not checkpoint_paths(path):
-            fresh = Origin(weights=warm_start.weights(job.settings.start_from, job.architecture, job.shapes))
+        if not checkpoint_paths(path):
+            fresh = Origin(weights=_first_weights(job))
         with ExitStack() as stack:
             service: Service | None = None
             if job.redis is not None:
@@ -186,6 +186,16 @@ class Driver:
         if row:
             self._gauge(row, self._crew.stalled)
             self._progress(replace(self._status, metrics=row))
+
+
+def _first_weights(job: Job) -> dict[str, Any]:
+    """Those that come from other runs."""
+    run = job.settings.start_from
+    weights = {} if run is None else warm_start.weights(run, job.architecture, job.shapes)
+    if job.architecture.followed:
+        theirs = warm_start.followed(vars(job.settings)["policy"], job.task.spaces).weights
+        weights |= {warm_start.FOLLOWED + name: weight for name, weight in theirs.items()}
+    return weights
 
 
 def _newest(run: Path) -> Checkpoint | None:

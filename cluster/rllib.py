@@ -44,7 +44,7 @@ class OffbookModule(TorchRLModule, ValueFunctionAPI):
         if actions.multiple and not self.policy.by_value:
             self.action_dist_cls = TorchMultiCategorical.get_partial_dist_cls(input_lens=list(actions.choices))
 
-    def _outputs(self, batch: dict[str, Any]) -> tuple[torch.Tensor, torch.Tensor]:
+    def _outputs(self, batch: dict[str, Any]) -> tuple[torch.Tensor, ...]:
         known, observation = self.policy.spaces, batch[Columns.OBS]
         inputs = [pick(observation, part.path) for part in known.observations.leaves]
         if known.masked:

@@ -58,6 +58,8 @@ def _table_of(run: str, key: str, problem: Problem) -> np.ndarray:
     policy, table = load_policy(run), problem.table
     if policy.spaces != problem.spaces:
         raise UserError(f"{key}={run} is of another environment: {problem.spaces.difference(policy.spaces)}.")
+    if policy.snapshot.architecture.memory:
+        raise UserError(f"{key}={run} has a memory, so its action is no function of the observation.")
     if table is None or problem.spaces.actions.kind != "Discrete" or (problem.spaces.masked and not problem.has_model):
         raise UserError(f"{key}={run} needs observations that can be listed, Discrete actions and, for masks, a model.")
     stored = stored_of(problem.spaces.observations, table.listed())

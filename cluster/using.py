@@ -59,7 +59,7 @@ def evaluate(
         if video is not None:
             film.film(policy, task, Path(video), episodes, seed, sample)
         result = evaluation.evaluate(policy, episodes, simulations, seed, sample, task)
-        if isinstance(task, EnvTask) and task.has_model:
+        if isinstance(task, EnvTask) and task.has_model and not policy.snapshot.architecture.memory:
             from .tabular import exact_evaluation  # imports Numba and SciPy
 
             exact = exact_evaluation(policy, task, evaluation.free_index(policy), sample)
@@ -81,6 +81,8 @@ def export(run: PathLike, out: PathLike, format: str = "onnx") -> str:
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         raise UserError(f"{path} exists and is not an empty folder. Choose another --out.")
     policy = load_policy(run)
+    if policy.snapshot.architecture.memory:
+        raise UserError("A policy with a memory is exported as ONNX only. Use --format onnx.")
     extra("ray.rllib", "rllib")
     from .rllib import export_rllib
 

@@ -9,8 +9,10 @@ from ..core.code import Code
 from ..core.errors import UserError, notice
 from ..core.networks import Architecture
 from ..core.snapshots import Snapshot
+from ..core.spaces import Spaces
 from .sources import Flat, flatten
 
+FOLLOWED = "followed."  # begins the names of a followed policy's weights
 _SHARED = ("trunk.", "normaliser.")  # what does not depend on the actions or the algorithm
 
 
@@ -22,6 +24,29 @@ def read(run: str) -> Snapshot:
     if snapshot.architecture.coding:
         raise UserError(f"start_from={run} has a table or linear features, and no network to begin with.")
     return snapshot
+
+
+def followed(run: str, spaces: Spaces) -> Snapshot:
+    """The policy that a run names as its `policy`."""
+    try:
+        snapshot = Snapshot.decode(find_checkpoint(run).read(POLICY))
+    except UserError as error:
+        raise UserError(f"policy must be uniform or a run. {error}") from None
+    if (theirs := snapshot.architecture).spaces != spaces:
+        raise UserError(f"policy={run} is of another environment: {spaces.difference(theirs.spaces)}.")
+    if theirs.memory or theirs.predicts or theirs.network.trunk or (theirs.coding and theirs.coding.function):
+        raise UserError(f"policy={run} has a memory or code of its own, or follows another, so it cannot be followed.")
+    return snapshot
+
+
+def following(run: str, architecture: Architecture, resumed: Snapshot | None) -> Architecture:
+    """With that policy inside. A resumed run has its own copy."""
+    if resumed is not None:
+        predicts, theirs = resumed.architecture.predicts, resumed.architecture.followed
+    else:
+        snapshot = followed(run, architecture.spaces)
+        predicts, theirs = "drawn" if snapshot.policy.get("draws") else "best", snapshot.architecture
+    return architecture.model_copy(update={"predicts": predicts, "followed": theirs})
 
 
 def with_its_code(run: str, kept: Code) -> Code:
@@ -37,7 +62,11 @@ def inherited_settings(source: Snapshot) -> Flat:
     """Defaults that make the new network like the old. An algorithm that lacks one of them ignores it."""
     old = source.architecture
     inherited = flatten([("network", old.network.model_dump(mode="json"))], "The run")
-    own = {"separate_value": old.separate_value} if old.head == "actor-critic" else {"dueling": old.head == "dueling"}
+    own: Flat = {"dueling": old.head == "dueling"} if old.head != "actor-q" else {"critics": old.critics}
+    if old.head == "actor-critic":
+        own = {"separate_value": old.separate_value} | (
+            {"memory": old.memory, "memory_size": old.memory_size} if old.memory else {}
+        )
     return inherited | own | {"normalise_observations": old.normalise}
 
 
@@ -47,13 +76,15 @@ def weights(run: str, new: Architecture, shapes: dict[str, tuple[int, ...]]) -> 
     old = source.architecture
     if old.spaces.observations != new.spaces.observations:
         raise UserError(f"start_from={run} was trained on other observations, so its weights do not apply.")
-    fit = {name: weight.shape for name, weight in source.weights.items()}
+    own = {name: weight for name, weight in source.weights.items() if not name.startswith(FOLLOWED)}
+    fit = {name: weight.shape for name, weight in own.items()}
+    shapes = {name: shape for name, shape in shapes.items() if not name.startswith(FOLLOWED)}
     shared = {name for name in (*fit, *shapes) if name.startswith(_SHARED)}
     if old.network.activation != new.network.activation or any(fit.get(name) != shapes.get(name) for name in shared):
         raise UserError(
             f"start_from={run} has another network. Leave out network.* and normalise_observations, to follow it."
         )
     if fit == shapes and (old.head, old.spaces.actions) == (new.head, new.spaces.actions):
-        return source.weights
+        return own
     notice(f"{run} has other actions or another head, so only its trunk is taken over.")
     return {name: source.weights[name] for name in shared}

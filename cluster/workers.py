@@ -198,7 +198,7 @@ class EvaluationWorker:
 
 class LearnerWorker:
     def __init__(self, job: Job, origin: Origin) -> None:
-        self.learner = Learner(job.settings, job.task.spaces, job.device, origin.weights)
+        self.learner = Learner(job.settings, job.architecture, job.device, origin.weights)
         pack(self.learner.algorithm.state())  # if a user's algorithm cannot be saved, it is best known before it trains
         self._state = None if origin.state is None else unpack(origin.state)
         if self._state is not None:
@@ -258,7 +258,7 @@ class LearnerWorker:
                 return False
             self._cursor = self._packed[-1][0]
         position, data = self._packed.popleft()  # one at a time, so that it is still in the cache when it is stored
-        if learner.intake.receive(position, chunks.decode(data)) and not learner.plan.on_policy:
+        if learner.intake.receive(position, chunks.decode(data)) and learner.replays:
             self._unreported.append((position, data))
         return True
 

@@ -18,7 +18,11 @@ _PROBE = 2**20  # so long that a bias does not round the weights
 def is_dense(network: Network) -> bool:
     settings = network.architecture.network
     plain = settings.kind == "mlp" and settings.trunk is None and not network.architecture.spaces.game
-    return plain and network.features <= _MOST_FEATURES
+    return (
+        plain
+        and not (network.architecture.memory or network.architecture.predicts)
+        and network.features <= _MOST_FEATURES
+    )
 
 
 class Dense:

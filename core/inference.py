@@ -41,12 +41,24 @@ class Inference:
     def __call__(self, observations: np.ndarray, value: bool = True) -> np.ndarray:
         """[batch, ...] to the network's outputs, [batch, outputs]. Without `value`, a value's trunk may be left out."""
         count = len(observations)
-        if self._dense is not None and count <= self._dense.largest_batch:
+        criticised = value and self.network.architecture.head == "actor-q"
+        if self._dense is not None and count <= self._dense.largest_batch and not criticised:
             return self._dense(observations, value)
         if self._device.type == "cuda":  # a graph has one shape, so batches are rounded up to a few sizes
             observations = np.resize(observations, (1 << (count - 1).bit_length(), *observations.shape[1:]))
         with torch.inference_mode(self._device.type == "cpu"):  # a CUDA graph's state must not be made in it
             return self._forward(to_device(observations, self._device)).cpu().numpy()[:count]
+
+    def step(
+        self, observations: np.ndarray, state: np.ndarray | None, value: bool = True
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The same, with a recurrent network's state [batch, state_size] before and after. Any other's is None."""
+        if state is None:
+            return self(observations, value), None
+        with torch.inference_mode():
+            blocks = self.network.blocks_of(to_device(observations, self._device))
+            outputs, after = self.network.step(blocks, to_device(state, self._device))
+        return outputs.cpu().numpy(), after.cpu().numpy()
 
     def features(self, observations: np.ndarray) -> np.ndarray:
         with torch.inference_mode():

@@ -2,30 +2,46 @@
 
 import math
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import nn
 
+from .critics import Critics
 from .devices import Graphed, uses_bfloat16
 from .features import Coding
+from .memory import Kind, Memory
 from .normaliser import Normaliser, is_standardised
 from .own_trunk import OwnTrunk
 from .settings import Frozen, NetworkSettings, Precision
 from .spaces import Spaces
+from .tiled import TiledModule
 from .trunks import build_trunk
 
 ILLEGAL = -1e9  # the logit of a masked action; -inf would make entropies and cross-entropies 0 × -inf
+LOG_STD_RANGE = (-10, 2)  # of an `actor-q` head
 _MOST_CELL_MOVES = 16
+
+Recall = Callable[[int, torch.Tensor], torch.Tensor]  # from a memory's number and its inputs to its outputs
 
 
 class Architecture(Frozen):
     spaces: Spaces
     network: NetworkSettings
-    head: Literal["q", "dueling", "actor-critic"]
+    head: Literal["q", "dueling", "actor-critic", "actor-q"]
     separate_value: bool = False  # the value has a trunk of its own
     normalise: bool = False  # observations are standardised by running statistics
+    critics: int = 0  # of an `actor-q` head
+    memory: Kind | None = None  # a recurrent layer after each trunk
+    memory_size: int = 0
+    predicts: Literal["best", "drawn"] | None = None  # the values are of a fixed policy's best, or drawn, actions
+    followed: "Architecture | None" = None  # that policy's, unless it is the uniform one
     coding: Coding | None = None  # if set, there is no network, but a `Linear` on these features
+
+    @property
+    def state_size(self) -> int:
+        """Of all that it remembers."""
+        return self.memory_size * (1 + (self.memory == "lstm")) * (1 + self.separate_value)
 
     @property
     def cell_moves(self) -> int:
@@ -42,7 +58,9 @@ class Network(nn.Module):
 
     A `q` or `dueling` head gives a value for each action, or each combination of choices. An `actor-critic` head gives
     logits (for continuous actions the means, then the log standard deviations) and, last, the observation's value,
-    which lies in [-1, 1] for a game. Values times `value_scale` are in the environment's units.
+    which lies in [-1, 1] for a game. An `actor-q` head gives the same, for actions before a tanh, and its value is that
+    of its critics for the mean action. A network that `predicts` appends the followed policy's score for each action.
+    Values times `value_scale` are in the environment's units.
     """
 
     value_scale: torch.Tensor
@@ -62,15 +80,36 @@ class Network(nn.Module):
             for block, kept in zip(observations.blocks, as_they_are, strict=True)
         ]
         self.trunk, self.features = build_trunk(architecture.network, observations, scales, architecture.cell_moves)
-        self.value_trunk = None
+        self.memory = self.value_memory = self.value_trunk = None
+        if kind := architecture.memory:
+            self.memory = Memory(kind, self.features, architecture.memory_size)
+            if architecture.separate_value:
+                self.value_memory = Memory(kind, self.features, architecture.memory_size)
+            self.features += architecture.memory_size  # the head also sees the trunk's own
         if architecture.separate_value:
             self.value_trunk, _ = build_trunk(architecture.network, observations, scales)
             self.value_head = nn.Linear(self.features, 1)
-        has_value = architecture.head != "q" and not architecture.separate_value
-        scores = actions.size if architecture.head == "actor-critic" else math.prod(actions.choices)
-        self.head = nn.Linear(self.features, scores + has_value)
-        self.log_std = None if actions.discrete else nn.Parameter(torch.zeros(actions.size))
+        if architecture.head == "actor-q":  # the critics' dense layers come after the action has joined
+            bare = architecture.network.model_copy(update={"hidden": ()})
+            self.value_encoder, inputs = build_trunk(bare, observations, scales)
+            self.value_critics = Critics(architecture.critics, inputs + actions.size, architecture.network)
+        has_value = architecture.head in ("dueling", "actor-critic") and not architecture.separate_value
+        sizes = {"actor-critic": actions.size, "actor-q": 2 * actions.size}
+        self.head = nn.Linear(self.features, sizes.get(architecture.head, math.prod(actions.choices)) + has_value)
+        gaussian = architecture.head == "actor-critic" and not actions.discrete
+        self.log_std = nn.Parameter(torch.zeros(actions.size)) if gaussian else None
         self.register_buffer("value_scale", torch.ones(()))
+        self.followed: Any = None
+        if followed := architecture.followed:
+            self.followed = (TiledModule(followed) if followed.coding else Network(followed)).requires_grad_(False)
+
+    def value_parameters(self) -> list[nn.Parameter]:
+        """Those that only the value, or the critics, depend on."""
+        return [held for name, held in self.named_parameters() if name.startswith("value_") and held.requires_grad]
+
+    def policy_parameters(self) -> list[nn.Parameter]:
+        """All the others."""
+        return [held for name, held in self.named_parameters() if not name.startswith("value_") and held.requires_grad]
 
     @property
     def device(self) -> torch.device:
@@ -86,27 +125,79 @@ class Network(nn.Module):
         return self.to(device=device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def graphed(self, function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-        """`devices.Graphed`, unless the trunk is the user's, which may do what a graph cannot record."""
-        return Graphed(function) if self.architecture.network.trunk is None else function
+        """`devices.Graphed`, unless the user's trunk may do what a graph cannot record, or sequences vary in shape."""
+        return function if self.architecture.network.trunk or self.architecture.memory else Graphed(function)
 
-    def forward(self, observations: torch.Tensor) -> torch.Tensor:
+    def blocks_of(self, observations: torch.Tensor) -> list[torch.Tensor]:
         space = self.architecture.spaces.observations
         if not space.parts:
-            return self.from_blocks([observations])
-        return self.from_blocks(
-            [
-                observations[:, span].view(getattr(torch, block.dtype)).unflatten(1, block.shape)
-                for block, span in zip(space.blocks, space.spans, strict=True)
-            ]
-        )
+            return [observations]
+        return [
+            observations[:, span].view(getattr(torch, block.dtype)).unflatten(1, block.shape)
+            for block, span in zip(space.blocks, space.spans, strict=True)
+        ]
 
-    def from_blocks(self, blocks: list[torch.Tensor]) -> torch.Tensor:
-        if self.normaliser is not None:
-            blocks = self.normaliser(blocks)
-        features = self.features_of(self.trunk, blocks)
-        return self.from_features(
-            features, None if self.value_trunk is None else self.features_of(self.value_trunk, blocks)
-        )
+    def _normalised(self, blocks: list[torch.Tensor]) -> list[torch.Tensor]:
+        return blocks if self.normaliser is None else self.normaliser(blocks)
+
+    def forward(self, observations: torch.Tensor) -> torch.Tensor:
+        return self.from_blocks(self.blocks_of(observations))
+
+    def from_blocks(self, blocks: list[torch.Tensor], recall: Recall | None = None) -> torch.Tensor:
+        architecture, seen = self.architecture, self._normalised(blocks)
+        features = [self.features_of(trunk, seen) for trunk in (self.trunk, self.value_trunk) if trunk is not None]
+        if recall is not None:
+            features = [torch.cat([held, recall(number, held)], dim=1) for number, held in enumerate(features)]
+        outputs = self.from_features(features[0], features[1] if len(features) > 1 else None)
+        if architecture.head == "actor-q":
+            action = outputs[:, : architecture.spaces.actions.size].tanh()
+            q = self.value_critics(self.features_of(self.value_encoder, seen), action).amin(0)
+            return torch.cat([outputs[:, :-1], q[:, None]], dim=1)
+        if architecture.predicts:
+            scores = torch.zeros_like(outputs) if self.followed is None else self.followed.eval().from_blocks(blocks)
+            return torch.cat([outputs, scores[:, : outputs.shape[1]]], dim=1)
+        return outputs
+
+    def _memories(self, state: torch.Tensor) -> list[tuple[Memory, torch.Tensor]]:
+        memories = [memory for memory in (self.memory, self.value_memory) if memory is not None]
+        return list(zip(memories, state.chunk(len(memories), dim=1), strict=True))
+
+    def step(self, blocks: list[torch.Tensor], state: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """A recurrent network's outputs, and its next state [batch, state_size]."""
+        memories, states = self._memories(state), []
+
+        def recall(number: int, features: torch.Tensor) -> torch.Tensor:
+            output, after = memories[number][0].step(features, memories[number][1])
+            states.append(after)
+            return output
+
+        return self.from_blocks(blocks, recall), torch.cat(states, dim=1)
+
+    def unrolled(self, observations: torch.Tensor, state: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
+        """Its outputs for sequences in a row. `real` [sequences, time] says how long each is, and `state` is before it."""
+        memories, places = self._memories(state), real.flatten().nonzero()[:, 0]
+
+        def recall(number: int, features: torch.Tensor) -> torch.Tensor:
+            padded = features.new_zeros(real.numel(), features.shape[1]).index_copy(0, places, features)
+            memory, before = memories[number]
+            return memory.train()(padded.unflatten(0, real.shape), before).flatten(0, 1).index_select(0, places)
+
+        return self.from_blocks(self.blocks_of(observations), recall)
+
+    def policy_of(self, observations: torch.Tensor) -> torch.Tensor:
+        """The outputs but the last, without the work of a separate value."""
+        outputs = self.head(self.features_of(self.trunk, self._normalised(self.blocks_of(observations))))
+        return outputs if self.log_std is None else torch.cat([outputs, self.log_std.expand_as(outputs)], dim=1)
+
+    def value_of(self, observations: torch.Tensor) -> torch.Tensor:
+        """[batch], of a separate value."""
+        assert self.value_trunk is not None
+        return self.value_head(self.features_of(self.value_trunk, self._normalised(self.blocks_of(observations))))[:, 0]
+
+    def q_of(self, observations: torch.Tensor, action: torch.Tensor, first_only: bool = False) -> torch.Tensor:
+        """[critics, batch], for actions between -1 and 1."""
+        features = self.features_of(self.value_encoder, self._normalised(self.blocks_of(observations)))
+        return self.value_critics(features, action, first_only)
 
     def from_features(self, features: torch.Tensor, value_features: torch.Tensor | None) -> torch.Tensor:
         architecture = self.architecture
@@ -115,6 +206,8 @@ class Network(nn.Module):
             outputs = self.head(features) + nn.functional.pad(scores, (0, self.head.out_features - on_cells))
         else:
             outputs = self.head(features)
+        if architecture.head == "actor-q":
+            return nn.functional.pad(outputs, (0, 1))
         if value_features is not None:
             policy, value = outputs, self.value_head(value_features)
         elif architecture.head == "q" or not (

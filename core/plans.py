@@ -12,6 +12,8 @@ class Plan:
     rollout: int  # steps of each copy in a chunk
     ahead: int  # chunks that an actor may send beyond those that the learner has consumed
     on_policy: bool = False  # an update takes one chunk from every actor, and nothing is replayed
+    whole_episodes: bool = False  # each copy goes on past `rollout`, to the end of its episode
+    self_contained: bool = False  # off-policy: a chunk makes sense without earlier ones, as on-policy it always does
     updates_per_step: float = 0.0  # off-policy: calls of the algorithm's `update` that a step earns
     learning_starts: int = 0  # off-policy: steps that earn no updates
     broadcast_every: int = 1  # gradient steps between snapshots

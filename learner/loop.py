@@ -11,11 +11,10 @@ import torch
 
 from ..core.chunks import Chunk
 from ..core.errors import RunError
-from ..core.networks import Network
+from ..core.networks import Architecture, Network
 from ..core.packing import load_weights
 from ..core.settings import RunSettings
 from ..core.snapshots import Snapshot
-from ..core.spaces import Spaces
 from .algorithms import Metrics, find_algorithm
 from .intake import Intake
 from .optimiser import Adam
@@ -34,18 +33,18 @@ class Learner:
     def __init__(
         self,
         settings: RunSettings,
-        spaces: Spaces,
+        architecture: Architecture,
         device: torch.device,
         start: dict[str, Any] | None = None,
     ) -> None:
         """`start` holds weights to begin with: all of the network's, or some."""
-        module = find_algorithm(settings.algorithm)
+        module, spaces = find_algorithm(settings.algorithm), architecture.spaces
         self.settings, self.plan = settings, module.plan(settings, spaces)
         check_memory(self.plan.replay_bytes)
         self.rng = np.random.default_rng(np.random.SeedSequence(settings.seed, spawn_key=(0,)))
         with torch.random.fork_rng(devices=[]):  # weights are drawn on the CPU
             torch.default_generator.manual_seed(int(self.rng.integers(2**63)))
-            self.network = Network(module.architecture(settings, spaces)).place(device, settings.precision)
+            self.network = Network(architecture).place(device, settings.precision)
             self.optimiser = Adam(self.network, settings)
             load_weights(
                 self.network, self.network.state_dict() | (start or {})
@@ -74,6 +73,10 @@ class Learner:
         limit = self.tally.limit_reached(self.settings.stop, self._recent)
         out_of_time = self.tally.seconds >= (self.settings.stop.seconds or math.inf)
         return limit if out_of_time or not self.owes_updates else None
+
+    @property
+    def replays(self) -> bool:
+        return self._replay is not None
 
     @property
     def owes_updates(self) -> bool:

@@ -1,5 +1,6 @@
 """AdamW with gradient clipping, in one fused kernel, and Muon for the layers that gain by it."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -48,17 +49,36 @@ class Adam:
         self._count = torch.zeros((), device=device)  # for bias correction, which is over long before float32 runs out
         self._rate = torch.tensor(settings.learning_rate, device=device)
         self.learning_rate = settings.learning_rate
+        self._parts: list[Adam] = []
+
+    def part(self, parameters: list[nn.Parameter]) -> "Adam":
+        """An optimiser of these parameters alone. Its schedule and its state stay with this one."""
+        part, wanted = copy.copy(self), set(map(id, parameters))
+        places = [index for index, parameter in enumerate(self._parameters) if id(parameter) in wanted]
+        part._parameters, part._mean, part._square = (
+            [held[index] for index in places] for held in (self._parameters, self._mean, self._square)
+        )
+        groups = ([places.index(index) for index in group if index in places] for group in self._inner)
+        part._inner, part._count, part._parts = list(filter(None, groups)), torch.zeros_like(self._count), []
+        part._others = [place for place, index in enumerate(places) if index in self._others]
+        self._parts.append(part)
+        return part
 
     def follow_schedule(self, progress: float | None) -> None:
         """Linear decay over the budget. With no budget the rate stays as it is set."""
         settings = self._settings
         self.learning_rate = settings.learning_rate * (1 + (settings.final_learning_rate - 1) * (progress or 0))
         self._rate.fill_(self.learning_rate)
+        for part in self._parts:
+            part.learning_rate = self.learning_rate
 
     def minimise(self, loss: torch.Tensor) -> None:
         """One gradient step."""
+        self.apply(list(torch.autograd.grad(loss, self._parameters, materialize_grads=True)))
+
+    def apply(self, gradients: list[torch.Tensor]) -> None:
+        """One step, by a gradient for each parameter."""
         settings, parameters = self._settings, self._parameters
-        gradients = list(torch.autograd.grad(loss, parameters, materialize_grads=True))
         for index, (gradient, parameter) in enumerate(zip(gradients, parameters, strict=True)):
             if gradient.stride() != parameter.stride():  # the kernel pairs elements by their place in memory
                 gradients[index] = torch.empty_like(parameter).copy_(gradient)
@@ -106,7 +126,8 @@ class Adam:
         torch._foreach_sub_(weights, steps.mul_(size * self._rate).unbind())
 
     def state(self) -> dict[str, Any]:
-        return {str(index): tensor for index, tensor in enumerate([self._count, *self._mean, *self._square])}
+        held = [self._count, *self._mean, *self._square, *(part._count for part in self._parts)]
+        return {str(index): tensor for index, tensor in enumerate(held)}
 
     def load(self, state: dict[str, np.ndarray]) -> None:
         for name, tensor in self.state().items():

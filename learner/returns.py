@@ -22,3 +22,22 @@ def advantages(
     where `discount` is 0 at a true ending, and `goes_on` says that entry t + 1 is the step after t.
     """
     return discounted_sums(reward + discount * next_value - value, lam * discount * goes_on)
+
+
+def vtrace(
+    reward: np.ndarray,
+    discount: np.ndarray,
+    value: np.ndarray,
+    next_value: np.ndarray,
+    goes_on: np.ndarray,
+    rho: np.ndarray,
+    trace: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The policy gradient's advantages, and the value targets v, of Espeholt and others (2018).
+
+    v[t] = value[t] + rho[t] δ[t] + discount[t] trace[t] (v[t + 1] - next_value[t]), where `rho` and `trace` are the
+    probability ratios, each clipped. With both at 1 it is the n-step return.
+    """
+    error = reward + discount * next_value - value
+    correction = discounted_sums(rho * error, discount * trace * goes_on)
+    return rho * (error + discount * goes_on * np.roll(correction, -1)), value + correction

@@ -1,15 +1,37 @@
 """Replay of environment steps: rows as `actors.rollouts` lays them out, linked so that each copy's stay in order."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numba import njit
 
 from ..core.chunks import Chunk
-from ..core.spaces import Observations
+from ..core.errors import UserError
+from ..core.normaliser import Normaliser
+from ..core.plans import Plan
+from ..core.spaces import Observations, Spaces
 from . import priorities
-from .replay import Table
+from .replay import Table, replay_bytes
+
+STATISTICS_FROM = 4096  # observations
+
+
+def replay_plan(settings: Any, spaces: Spaces) -> Plan:
+    """For a method that draws `prefetch` batches from `Trajectories` in each call of its `update`."""
+    # Every step may end an episode, and then brings the next one's start rows.
+    if settings.replay_capacity < (least := settings.envs * (settings.rollout + 1) * (1 + spaces.observations.stack)):
+        raise UserError(f"replay_capacity={settings.replay_capacity} cannot hold one rollout. Make it {least} or more.")
+    return Plan(
+        copies=settings.envs,
+        rollout=settings.rollout,
+        ahead=2,
+        updates_per_step=settings.replay_ratio / (settings.batch_size * settings.prefetch),
+        learning_starts=settings.learning_starts,
+        broadcast_every=settings.broadcast_every,
+        batch_size=settings.batch_size,
+        replay_bytes=replay_bytes(spaces.observations, settings.replay_capacity),
+    )
 
 
 class Transitions(NamedTuple):
@@ -48,6 +70,18 @@ class Trajectories(Table):
         slots = np.arange(self.total, self.total + len(priority)) % self.capacity
         self.set_priorities(slots, priority * (whole & ~columns["start"]))
         self.append(columns)
+
+    def fill_normaliser(self, normaliser: Normaliser | None, rng: np.random.Generator) -> bool:
+        """Only if it is empty, since moving inputs unsettle old values. Returns whether it was."""
+        if normaliser is None or not normaliser.empty:
+            return False
+        normaliser.include(self.frames(rng.integers(len(self), size=STATISTICS_FROM)))
+        return True
+
+    def next_steps(self, slots: np.ndarray) -> np.ndarray:
+        """The slot of the step after each, or -1 if its episode has none, or none yet."""
+        following = self._next[slots]
+        return np.where(self.columns["start"][following], -1, following)
 
     def set_priorities(self, slots: np.ndarray, values: np.ndarray) -> None:
         priorities.set_priorities(self._tree, slots, values.astype(np.float64))

@@ -93,7 +93,7 @@ class Rig:
 
     def new_learner(self):
         with self.job.code.active():
-            learner = Learner(self.job.settings, self.job.task.spaces, self.job.device)
+            learner = Learner(self.job.settings, self.job.architecture, self.job.device)
         learner.intake.seat(self.roster)
         return learner
 

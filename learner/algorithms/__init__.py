@@ -18,7 +18,7 @@ from ..methods import METHODS
 from ..optimiser import Adam
 from ..replay import Table
 
-ALGORITHMS = ("alphazero", "dqn", "ppo")
+ALGORITHMS = ("a2c", "alphazero", "ddpg", "dqn", "impala", "ppo", "reinforce", "sac", "td3", "trpo")
 
 Metrics = dict[str, torch.Tensor | float]  # tensors are read only when they are reported, which spares a GPU the wait
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch.nn import functional
 
 from ...core.chunks import Chunk
@@ -18,14 +18,13 @@ from ...core.plans import Plan
 from ...core.settings import Copies, Fraction, RunSettings
 from ...core.spaces import Spaces
 from ..optimiser import Adam
-from ..replay import observation_bytes, replay_bytes
-from ..trajectories import Trajectories
+from ..replay import observation_bytes
+from ..trajectories import Trajectories, replay_plan
 from . import Metrics
 
 LOSSES = {"mse": functional.mse_loss, "mae": functional.l1_loss, "huber": functional.huber_loss}
 SMALLEST_ERROR = 1e-6  # so that every step keeps a chance of being replayed
 MOST_COMBINATIONS = 4096
-STATISTICS_FROM = 4096  # observations
 OPEN_ENDED_UPDATES = 100_000  # stands in for the budget in schedules, if the run has none
 
 
@@ -37,6 +36,7 @@ class Settings(RunSettings):
         "replay_capacity",
         "prioritised",
         "priority_alpha",
+        "policy",
     )
 
     envs: Copies = 8
@@ -59,6 +59,11 @@ class Settings(RunSettings):
     """Which network acts, and is the saved policy"""
     broadcast_every: PositiveInt = 32
     """Updates between snapshots"""
+    target: Literal["q-learning", "sarsa", "expected-sarsa", "monte-carlo"] = "q-learning"
+    """What follows the `n_step` rewards: the best action's value, the next action's, the policy's mean, or all the rest"""
+    policy: str | None = None
+    """`uniform` or a run: actors follow it, and its values are learned. `expected-sarsa`, `mse` and no priorities are
+    then the defaults"""
     double: bool = True
     """The online network chooses the next action, and the target network values it"""
     dueling: bool = True
@@ -83,6 +88,14 @@ class Settings(RunSettings):
     """The share of the budget over which each epsilon comes down from 1 to its rung"""
     learning_rate: PositiveFloat = 1e-3
     max_grad_norm: PositiveFloat | None = 10
+
+    @model_validator(mode="before")
+    @classmethod
+    def _for_prediction(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Any other loss, or priorities, would lead to something else than the mean return."""
+        return (
+            {"target": "expected-sarsa", "loss": "mse", "prioritised": False} | given if given.get("policy") else given
+        )
 
 
 def defaults(spaces: Spaces) -> dict[str, Any]:
@@ -120,23 +133,14 @@ def defaults(spaces: Spaces) -> dict[str, Any]:
 
 def architecture(settings: Settings, spaces: Spaces) -> Architecture:
     head: Literal["dueling", "q"] = "dueling" if settings.dueling else "q"
-    return Architecture(spaces=spaces, network=settings.network, head=head, normalise=settings.normalise_observations)
+    shape = Architecture(spaces=spaces, network=settings.network, head=head, normalise=settings.normalise_observations)
+    return shape.model_copy(update={"predicts": "drawn"}) if settings.policy else shape
 
 
 def plan(settings: Settings, spaces: Spaces) -> Plan:
-    # Every step may end an episode, and then brings the next one's start rows.
-    if settings.replay_capacity < (least := settings.envs * (settings.rollout + 1) * (1 + spaces.observations.stack)):
-        raise UserError(f"replay_capacity={settings.replay_capacity} cannot hold one rollout. Make it {least} or more.")
-    return Plan(
-        copies=settings.envs,
-        rollout=settings.rollout,
-        ahead=2,
-        updates_per_step=settings.replay_ratio / (settings.batch_size * settings.prefetch),
-        learning_starts=settings.learning_starts,
-        broadcast_every=settings.broadcast_every,
-        batch_size=settings.batch_size,
-        replay_bytes=replay_bytes(spaces.observations, settings.replay_capacity),
-    )
+    if settings.policy and (settings.target == "q-learning" or spaces.actions.multiple):
+        raise UserError("To predict a policy's values takes Discrete actions, and a target other than q-learning.")
+    return replay_plan(settings, spaces)
 
 
 class Algorithm:
@@ -163,16 +167,14 @@ class Algorithm:
 
     def update(self, progress: float | None) -> tuple[int, Metrics]:
         settings, replay, device = self.settings, self.replay, self.network.device
-        actions, normaliser = self.spaces.actions, self.network.normaliser
-        if (
-            self._updates == 0 and normaliser is not None and normaliser.empty
-        ):  # once: moving inputs unsettle old values
-            normaliser.include(replay.frames(self.rng.integers(len(replay), size=STATISTICS_FROM)))
+        if self._updates == 0 and replay.fill_normaliser(self.network.normaliser, self.rng):
             load_weights(self.target, self.network.state_dict())
-        drawn = replay.sample(settings.prefetch, settings.batch_size, settings.n_step, settings.gamma, self.rng)
+        actions, span = self.spaces.actions, replay.capacity if settings.target == "monte-carlo" else settings.n_step
+        drawn = replay.sample(settings.prefetch, settings.batch_size, span, settings.gamma, self.rng)
         beta = settings.priority_beta + (1 - settings.priority_beta) * self._schedule(progress)
         weight = (drawn.priority.min() / drawn.priority) ** beta
-        scalars = np.array([drawn.reward, drawn.discount, weight], np.float32)
+        next_action = [] if settings.target == "q-learning" else self._next_action(drawn.after[:, -1], progress)
+        scalars = np.array([drawn.reward, drawn.discount, weight, *next_action], np.float32)
         batch = [actions.combination(replay.columns["action"][drawn.slot])[:, None], scalars]
         batch += [actions.legal_combinations(replay.columns["legal"][drawn.after[:, -1]])] if self.spaces.masked else []
         observations = replay.observations(drawn.before), replay.observations(drawn.after)
@@ -193,8 +195,8 @@ class Algorithm:
         legal: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """One for each batch. Their targets come from one large pass, which is cheaper. Returns [errors, Q, losses]."""
-        reward, discount, weights = scalars
-        targets = reward + discount * self._next_value(after, legal)
+        reward, discount, weights, *next_action = scalars
+        targets = reward + discount * self._next_value(after, legal, *next_action)
         loss_function: Any = LOSSES[self.settings.loss]
         values, losses = [], []
         batches = (column.chunk(self.settings.prefetch) for column in (before, action, targets, weights))
@@ -206,15 +208,40 @@ class Algorithm:
             losses.append(loss.detach())
         return torch.stack([targets - torch.cat(values), torch.cat(values), torch.cat(losses)])
 
+    def _next_action(self, slots: np.ndarray, progress: float | None) -> list[np.ndarray]:
+        """The one that was taken, for SARSA, or else -1; and the target policy's epsilon."""
+        settings, taken = self.settings, np.full(len(slots), -1)
+        if settings.target == "sarsa":
+            steps = self.replay.next_steps(slots)
+            taken = np.where(steps < 0, -1, self.spaces.actions.combination(self.replay.columns["action"][steps]))
+        ladder = np.geomspace(settings.epsilon_high + 1e-12, settings.epsilon_low + 1e-12, settings.envs)
+        return [taken, np.full(len(slots), 1 + self._annealed(progress) * (ladder.mean() - 1))]
+
     @torch.no_grad()
-    def _next_value(self, observation: torch.Tensor, legal: torch.Tensor | None) -> torch.Tensor:
-        """The target network's value of the best legal action, which in double DQN the online network chooses."""
-        q = self.target(observation)
-        chooser = self.network.eval()(observation) if self.settings.double else q
-        self.network.train()
+    def _next_value(
+        self, observation: torch.Tensor, legal: torch.Tensor | None, *next_action: torch.Tensor
+    ) -> torch.Tensor:
+        """The target network's value of the best legal action, which in double DQN the online network chooses.
+
+        For the other targets it is that of the action taken next or, failing that, the policy's mean.
+        """
+        q, predicts = self.target(observation), self.network.architecture.predicts
+        if predicts:
+            q, chooser = q.chunk(2, dim=1)
+        else:
+            chooser = self.network.eval()(observation) if self.settings.double else q
+            self.network.train()
         if legal is not None:
-            q, chooser = q.where(legal, 0), chooser.where(legal, -torch.inf)  # a last observation may allow nothing
-        return q.gather(1, chooser.argmax(1, keepdim=True)).squeeze(1)
+            q, chooser = q.where(legal, 0), chooser.where(legal, -1e30)  # a last observation may allow nothing
+        best = q.gather(1, chooser.argmax(1, keepdim=True)).squeeze(1)
+        if not next_action:
+            return best
+        taken, epsilon = next_action
+        if predicts:
+            expected = (chooser.softmax(1) * q).sum(1) if predicts == "drawn" else best
+        else:
+            expected = best.lerp(q.sum(1) / (q.shape[1] if legal is None else legal.sum(1).clamp(min=1)), epsilon)
+        return expected.where(taken < 0, q.gather(1, taken.long().clamp(min=0)[:, None]).squeeze(1))
 
     def _annealed(self, progress: float | None) -> float:
         exploration = self.settings.exploration
@@ -224,6 +251,8 @@ class Algorithm:
         settings = self.settings
         ladder = {"high": settings.epsilon_high, "low": settings.epsilon_low, "annealed": self._annealed(progress)}
         network = self.network if settings.broadcast == "online" else self.target
+        if predicts := network.architecture.predicts:
+            return network, {"kind": "following", "gamma": settings.gamma, "draws": predicts == "drawn"}
         return network, {"kind": "epsilon-greedy", "gamma": settings.gamma} | ladder
 
     def state(self) -> dict[str, Any]:

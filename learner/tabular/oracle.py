@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from ...actors.policies import EpsilonGreedy, masked
+from ...actors.policies import Categorical, Following
 from ...actors.saved import SavedPolicy
 from ...core.errors import UserError
 from ...envs.finite import Model
@@ -21,8 +21,8 @@ def answers(policy: SavedPolicy, stored: np.ndarray, legal: np.ndarray, sample: 
     batches = np.array_split(stored, 1 + len(stored) // (65_536 if policy.snapshot.architecture.coding else 256))
     outputs = np.concatenate([policy.network(batch) for batch in batches]).astype(np.float64)
     values = policy.rule.value(outputs, legal) * policy.value_scale
-    if (sample or policy.draws) and not isinstance(policy.rule, EpsilonGreedy):
-        return softmax(masked(outputs[:, :-1], legal), axis=1), values
+    if (sample or policy.draws) and isinstance(policy.rule, Categorical | Following):
+        return softmax(policy.rule.logits(outputs, legal), axis=1), values
     return np.eye(legal.shape[1])[policy.rule.best(outputs, legal)], values
 
 

@@ -1,0 +1,163 @@
+"""Trust region policy optimisation (Schulman and others, 2015)."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from ...core.chunks import Chunk, Columns
+from ...core.errors import UserError
+from ...core.networks import Network
+from ...core.plans import Plan
+from ...core.settings import Fraction, Precision
+from ...core.spaces import Spaces
+from .. import on_policy
+from ..on_policy import OnPolicySettings, RewardScale, Steps, explained_variance, standardised
+from ..optimiser import Adam
+from . import Metrics
+
+Product = Callable[[torch.Tensor], torch.Tensor]
+architecture = on_policy.architecture
+
+
+class Settings(OnPolicySettings):
+    max_kl: PositiveFloat = 0.01
+    """No update's mean KL divergence from the policy that played is larger"""
+    cg_iterations: int = Field(10, ge=1, le=10_000)
+    """Of conjugate gradient"""
+    damping: NonNegativeFloat = 0.1
+    """Added to the Fisher matrix's diagonal"""
+    fisher_share: float = Field(1.0, gt=0, le=1)
+    """Of the batch, from which that matrix is estimated"""
+    backtracks: int = Field(10, ge=1, le=100)
+    """Steps that the line search tries, each 0.8 of the last"""
+    gae_lambda: Fraction = 0.95
+    """0 trusts the next value alone, 1 the rewards alone"""
+    value_epochs: PositiveInt = 10
+    """The value's passes over a batch. `learning_rate` is for the value alone"""
+    minibatch_size: PositiveInt = 256
+    """The value's"""
+    entropy_weight: NonNegativeFloat = 0.0
+    precision: Precision = "float32"
+
+    @property
+    def unused(self) -> set[str]:
+        return {"value_weight"}
+
+
+def defaults(spaces: Spaces) -> dict[str, Any]:
+    return on_policy.defaults(spaces) | {"separate_value": True}
+
+
+def plan(settings: Settings, spaces: Spaces) -> Plan:
+    if not settings.separate_value:
+        raise UserError("trpo needs separate_value=true: training a shared trunk would move the policy past its limit.")
+    return Plan(settings.envs, settings.rollout, ahead=1, on_policy=True)
+
+
+def conjugate_gradient(product: Product, b: torch.Tensor, iterations: int) -> torch.Tensor:
+    """x, such that product(x) is near b, for a matrix that is symmetric and positive."""
+    x, residual, direction, size = torch.zeros_like(b), b, b, b @ b
+    enough = 1e-12 * size
+    for _ in range(iterations):
+        if not (size > enough and (curvature := direction @ (moved := product(direction))) > 0):
+            break
+        x, residual = x + size / curvature * direction, residual - size / curvature * moved
+        before, size = size, residual @ residual
+        direction = residual + size / before * direction
+    return x
+
+
+def _flat(tensors: Any) -> torch.Tensor:
+    return torch.cat([tensor.reshape(-1) for tensor in tensors])
+
+
+class Algorithm:
+    replay = None
+
+    def __init__(self, settings: Settings, network: Network, optimiser: Adam, rng: np.random.Generator) -> None:
+        self.settings, self.network, self.rng = settings, network, rng
+        self.distribution, self.scale = on_policy.prepare(network), RewardScale(settings, network)
+        self.parameters, self._critic = network.policy_parameters(), optimiser.part(network.value_parameters())
+        self._chunks: list[Columns] = []
+
+    def add(self, chunk: Chunk) -> None:
+        self._chunks.append(chunk.columns)
+
+    def update(self, progress: float | None) -> tuple[int, Metrics]:
+        settings, steps, self._chunks = self.settings, Steps(self._chunks, self.network), []
+        discount = steps.discounts(settings.gamma)
+        advantage, target = steps.advantages(self.scale.rewards(steps, discount), discount, settings.gae_lambda)
+        observations, action = steps.observations(), steps.tensor(steps["action"])
+        metrics = self.improve(observations, steps.legal, action, steps.tensor(standardised(advantage)))
+
+        count, targets = math.ceil(len(steps) / settings.minibatch_size), steps.tensor(target)
+        for _ in range(settings.value_epochs):
+            for chosen in steps.tensor(self.rng.permutation(len(steps))).tensor_split(count):
+                values = self.network.value_of(observations.index_select(0, chosen))
+                self._critic.minimise(loss := torch.nn.functional.mse_loss(values, targets.index_select(0, chosen)))
+        steps.update_normaliser()
+        metrics |= {"value_loss": loss.detach(), "explained_variance": explained_variance(advantage, target)}
+        return 1 + settings.value_epochs * count, metrics
+
+    def _policy(self, observations: torch.Tensor, legal: torch.Tensor | None) -> torch.Tensor:
+        return self.distribution.of(self.network.policy_of(observations), legal)
+
+    def _shaped(self, vector: torch.Tensor) -> list[torch.Tensor]:
+        parts = vector.split([parameter.numel() for parameter in self.parameters])
+        return [part.view(parameter.shape) for part, parameter in zip(parts, self.parameters, strict=True)]
+
+    def fisher(self, policy: torch.Tensor) -> Product:
+        """v ↦ (Jᵀ C J + damping) v. Jᵀ u is linear in u, so its gradient by u gives J v, with no second derivatives."""
+        probe, curvature = torch.zeros_like(policy, requires_grad=True), self.distribution.curvature(policy.detach())
+        backwards = torch.autograd.grad(policy, self.parameters, probe, create_graph=True, materialize_grads=True)
+
+        def product(vector: torch.Tensor) -> torch.Tensor:
+            (change,) = torch.autograd.grad(backwards, probe, self._shaped(vector), retain_graph=True)
+            pulled = torch.autograd.grad(policy, self.parameters, curvature * change, True, materialize_grads=True)
+            return _flat(pulled).add_(vector, alpha=self.settings.damping)
+
+        return product
+
+    def improve(
+        self, observations: torch.Tensor, legal: torch.Tensor | None, action: torch.Tensor, advantage: torch.Tensor
+    ) -> Metrics:
+        """The natural gradient's step to the KL limit, shortened until it is within that limit and gains."""
+        settings, distribution = self.settings, self.distribution
+        old = (policy := self._policy(observations, legal)).detach()
+        old_log_prob = distribution.log_prob(old, action)
+
+        def surrogate(policy: torch.Tensor) -> torch.Tensor:
+            ratio = (distribution.log_prob(policy, action) - old_log_prob).exp()
+            return (ratio * advantage).mean() + settings.entropy_weight * distribution.entropy(policy)
+
+        before = surrogate(policy)
+        gradient = _flat(torch.autograd.grad(before, self.parameters, retain_graph=True, materialize_grads=True))
+        if settings.fisher_share < 1:
+            some = self.rng.permutation(len(old))[: math.ceil(settings.fisher_share * len(old))].tolist()
+            policy = self._policy(observations[some], None if legal is None else legal[some])
+        direction = conjugate_gradient(product := self.fisher(policy), gradient, settings.cg_iterations)
+        step = direction * (2 * settings.max_kl / (direction @ product(direction))).sqrt()
+
+        found: Metrics = {"entropy": distribution.entropy(old), "kl": 0.0, "gain": 0.0, "step_share": 0.0}
+        with torch.no_grad():
+            origin = _flat(self.parameters)
+            for share in (0.8**tried for tried in range(settings.backtracks)):
+                torch._foreach_copy_(self.parameters, self._shaped(origin + share * step))
+                kl, gain = distribution.kl(old, new := self._policy(observations, legal)), surrogate(new) - before
+                if kl <= settings.max_kl and gain > 0:
+                    return found | {"kl": kl, "gain": gain, "step_share": share}
+            torch._foreach_copy_(self.parameters, self._shaped(origin))
+        return found
+
+    def acting(self, progress: float | None) -> tuple[Network, dict[str, Any]]:
+        return on_policy.acting(self.network)
+
+    def state(self) -> dict[str, Any]:
+        return {"returns": self.scale.state()}
+
+    def load(self, state: dict[str, Any]) -> None:
+        self.scale.load(state["returns"])

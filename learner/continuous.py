@@ -1,0 +1,121 @@
+"""What the off-policy methods for Box actions share: their settings, their replay and their critics' targets."""
+
+import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from ..core.chunks import Chunk
+from ..core.devices import to_device
+from ..core.errors import UserError
+from ..core.networks import Architecture, Network
+from ..core.packing import load_weights
+from ..core.plans import Plan
+from ..core.settings import Copies, RunSettings
+from ..core.spaces import Spaces
+from .replay import observation_bytes
+from .trajectories import Trajectories, replay_plan
+
+
+class ContinuousSettings(RunSettings):
+    FIXED = (*RunSettings.FIXED, "normalise_observations", "replay_capacity", "critics")
+
+    envs: Copies = 4
+    """Copies of the environment, in the whole run"""
+    rollout: Copies = 16
+    """Steps of each copy in a chunk"""
+    batch_size: int = Field(256, ge=2, le=65_536)
+    """Steps in an update"""
+    prefetch: int = Field(8, ge=1, le=64)
+    """Batches that are drawn, and given their targets, together"""
+    replay_ratio: PositiveFloat = 256
+    """How often a step is sampled, on average. With batches of 256, 256 is an update for each step"""
+    replay_capacity: int = Field(1_000_000, ge=1, lt=2**31)
+    """Rows: steps, and each episode's first frames. The default is at most what fits in 2 GB"""
+    learning_starts: NonNegativeInt = 1000
+    """Steps, of random actions, before the first update"""
+    broadcast_every: PositiveInt = 32
+    """Updates between snapshots"""
+    critics: int = Field(2, ge=1, le=32)
+    """A target takes the least of their values"""
+    tau: float = Field(0.005, gt=0, le=1)
+    """The share of the way that target networks move, for each update"""
+    n_step: int = Field(1, ge=1, le=1000)
+    """Rewards in a target"""
+    normalise_observations: bool = False
+    """By each element's mean and deviation in the replay at the first update, clipped to ±10"""
+    learning_rate: PositiveFloat = 1e-3
+
+
+def defaults(spaces: Spaces) -> dict[str, Any]:
+    actions, observations = spaces.actions, spaces.observations
+    if actions.discrete:
+        raise UserError(f"it needs Box actions, and these are {actions.kind}. Use algorithm=ppo or dqn.")
+    if not (np.abs([actions.low, actions.high]) < 1e30).all():
+        raise UserError("it needs actions with finite bounds. Give the Box some, or use algorithm=ppo.")
+    capacity = max(10_000, min(1_000_000, int(round(2e9 / observation_bytes(observations), -4))))
+    images = {"network.kind": "cnn", "learning_rate": 1e-4} if observations.has_image else {}
+    return {"network.hidden": [256, 256], "replay_capacity": capacity} | images
+
+
+def architecture(settings: ContinuousSettings, spaces: Spaces) -> Architecture:
+    shape = {"critics": settings.critics, "normalise": settings.normalise_observations}
+    return Architecture(spaces=spaces, network=settings.network, head="actor-q", **shape)  # type: ignore[arg-type]
+
+
+def plan(settings: ContinuousSettings, spaces: Spaces) -> Plan:
+    return replay_plan(settings, spaces)
+
+
+class Drawn(NamedTuple):
+    """`prefetch` batches in a row."""
+
+    before: torch.Tensor
+    action: torch.Tensor
+    reward: torch.Tensor
+    discount: torch.Tensor
+    after: torch.Tensor
+
+
+class Replayed:
+    """Uniform replay, and a target network that follows the trained one."""
+
+    def __init__(self, settings: ContinuousSettings, network: Network, rng: np.random.Generator) -> None:
+        self._settings, self._network, self._rng = settings, network, rng
+        self.table = Trajectories(network.architecture.spaces.observations, settings.replay_capacity, network.device)
+        self.target = copy.deepcopy(network).eval().requires_grad_(False)
+        self.updates = 0
+
+    def add(self, chunk: Chunk) -> None:
+        self.table.add(chunk, np.ones(len(chunk.columns["start"])))
+
+    def draw(self) -> Drawn:
+        settings, table, network = self._settings, self.table, self._network
+        if self.updates == 0 and table.fill_normaliser(network.normaliser, self._rng):
+            load_weights(self.target, network.state_dict())
+        drawn = table.sample(settings.prefetch, settings.batch_size, settings.n_step, settings.gamma, self._rng)
+        columns = (to_device(held, network.device) for held in (table.columns["action"][drawn.slot], *drawn[-2:]))
+        self.updates += settings.prefetch
+        return Drawn(table.observations(drawn.before), *columns, table.observations(drawn.after))  # type: ignore[call-arg]
+
+    def noise(self, like: torch.Tensor, count: int = 1) -> torch.Tensor:
+        """[count, *like.shape], standard normal, from the generator that a checkpoint holds."""
+        return to_device(self._rng.standard_normal((count, *like.shape), np.float32), like.device)
+
+    @torch.no_grad()
+    def follow(self, moves: float) -> None:
+        """Moves the target network as far as so many steps of `tau` would."""
+        share = 1 - (1 - self._settings.tau) ** moves
+        torch._foreach_lerp_(list(self.target.parameters()), list(self._network.parameters()), share)
+        for own, theirs in zip(self.target.buffers(), self._network.buffers(), strict=True):
+            own.copy_(theirs)
+
+    def state(self) -> dict[str, Any]:
+        return {"target": dict(self.target.state_dict()), "sampled": self.table.priorities > 0, "updates": self.updates}
+
+    def load(self, state: dict[str, Any]) -> None:
+        load_weights(self.target, state["target"])
+        self.table.set_priorities(np.arange(len(state["sampled"])), state["sampled"])
+        self.updates = state["updates"]
