@@ -95,7 +95,7 @@ class EpsilonGreedy:
 
 @dataclass(frozen=True)
 class Following:
-    """A fixed policy. Outputs are its action values, and then its scores: logits if it `draws`, or else it is greedy."""
+    """A fixed policy. Outputs are its action values and then its scores, which are logits if it `draws`."""
 
     actions: Actions
     gamma: float

@@ -174,7 +174,7 @@ class Network(nn.Module):
         return self.from_blocks(blocks, recall), torch.cat(states, dim=1)
 
     def unrolled(self, observations: torch.Tensor, state: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
-        """Its outputs for sequences in a row. `real` [sequences, time] says how long each is, and `state` is before it."""
+        """Outputs for sequences in a row. `real` [sequences, time] says how long each is, and `state` precedes it."""
         memories, places = self._memories(state), real.flatten().nonzero()[:, 0]
 
         def recall(number: int, features: torch.Tensor) -> torch.Tensor:

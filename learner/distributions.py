@@ -18,7 +18,7 @@ class Distribution:
             self._options, self._real = (to_device(table, device) for table in (actions.options, actions.real))
 
     def of(self, policy: torch.Tensor, legal: torch.Tensor | None) -> torch.Tensor:
-        """From the outputs without the value, to log probabilities [batch, ..., choices] or to means and log spreads."""
+        """From outputs without the value, to log probabilities [batch, ..., choices] or to means and log spreads."""
         if not self._actions.discrete:
             return policy
         policy = policy if legal is None else policy.where(legal, ILLEGAL)
@@ -50,7 +50,7 @@ class Distribution:
         return (new_log_std - log_std + 0.5 * (spread - 1)).sum() / len(old)
 
     def curvature(self, held: torch.Tensor) -> torch.Tensor:
-        """c, such that a small change d of `held` has a mean KL of Σ c d² / 2: the Fisher information, which is diagonal."""
+        """The Fisher information c, by which a small change d of `held` has a mean KL of Σ c d² / 2."""
         if self._actions.discrete:
             return held.exp() / len(held)
         log_std = held.chunk(2, dim=1)[1]

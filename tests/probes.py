@@ -18,8 +18,10 @@ class Probe(gymnasium.Env):
     observation_space = Box(-1e4, 1e4, (1,), np.float32)
     action_space = Discrete(2)
 
-    def __init__(self, **options):
+    def __init__(self, continuous=False, **options):
         vars(self).update(options)
+        if continuous:
+            self.action_space = Box(10, 20, (1,))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -88,6 +90,8 @@ class Match(Probe):
         return np.array([self.offset + 2 * self.wanted - 1], np.float32)
 
     def move(self, action):
+        if isinstance(self.action_space, Box):
+            return 1 - ((action[0] - 13 - 4 * self.wanted) / 4) ** 2, True
         return self.scale * (action == self.wanted), True
 
 

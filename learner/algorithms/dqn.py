@@ -60,7 +60,7 @@ class Settings(RunSettings):
     broadcast_every: PositiveInt = 32
     """Updates between snapshots"""
     target: Literal["q-learning", "sarsa", "expected-sarsa", "monte-carlo"] = "q-learning"
-    """What follows the `n_step` rewards: the best action's value, the next action's, the policy's mean, or all the rest"""
+    """What follows `n_step` rewards: the best action's value, the next action's, the policy's mean, or the rest"""
     policy: str | None = None
     """`uniform` or a run: actors follow it, and its values are learned. `expected-sarsa`, `mse` and no priorities are
     then the defaults"""
