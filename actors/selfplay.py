@@ -33,7 +33,7 @@ class SelfPlaySettings(Frozen):
     """A game begins with 0 to this many random moves, which are not learned from. Null suits the game's length"""
     temperature: NonNegativeFloat = 1.0
     """`puct`: at which a game's first searched moves are sampled from the search's policy"""
-    temperature_moves: NonNegativeInt = 12
+    temperature_moves: NonNegativeInt = 60
     """How many those are. Later moves are the best found"""
     reuse: bool = True
     """A search goes on from what the last one found below the move that was played"""

@@ -11,6 +11,7 @@ play:
   prior_temperature: 2
 self_play:
   opening_moves: 24
+  temperature_moves: 12
   restarts: 0.5
 window: 0.2
 replay_ratio: 2
