@@ -7,8 +7,6 @@ network:
   blocks: 4
 search:
   simulations: 14
-play:
-  prior_temperature: 2
 self_play:
   opening_moves: 24
   temperature_moves: 12

@@ -37,5 +37,5 @@ class PlaySettings(Frozen):
 
     c_puct: NonNegativeFloat = 1.5
     """Of a trained agent's search, in `play`, `arena`, `analyze` and the rating"""
-    prior_temperature: PositiveFloat = 1.0
+    prior_temperature: PositiveFloat = 2.0
     """The same. Above 1, it looks at more of the moves that the network thinks little of"""
