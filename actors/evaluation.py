@@ -102,7 +102,8 @@ def play_episodes(
         yield None
     keys = sorted({key for episode in played for key in episode.info})
     info = {f"info/{key}": statistics.fmean(e.info[key] for e in played if key in e.info) for key in keys}
-    yield summarise(np.array([episode.total_reward for episode in played])) | info
+    cut = sum(episode.length == LONGEST_EPISODE for episode in played)
+    yield summarise(np.array([episode.total_reward for episode in played])) | info | ({"cut_short": cut} if cut else {})
 
 
 def _play_matches(

@@ -45,6 +45,8 @@ def describe_summary(run: Path, summary: dict[str, Any], resumed_at: int | None)
         remark += ". That was too soon for an update, so the policy is untrained"
     if "exact_value" in summary and "start_value" not in summary:
         remark += f".\n{_exactly(summary['exact_value'], summary['exact_gap'])}"
+        if summary["value_error"] is not None:
+            remark += f".\n{_own_estimates(summary)}"
     if "eval_return" in summary:
         remark += f".\nEvaluated, it scores {figure(summary['eval_return'])}. The best checkpoint is {run / 'best'}"
     cause = summary["stopped_by"]
@@ -55,7 +57,7 @@ def describe_summary(run: Path, summary: dict[str, Any], resumed_at: int | None)
     ]
     lines += [f"To play it:    {command('play', run)}"] * ("rating" in summary)
     more = f"To train on:   {command('resume', run)} stop.seconds={2 * max(30, round(summary['seconds']))}"
-    return "\n".join(lines + [more] * (cause != "convergence"))
+    return "\n".join(lines + [more] * ("start_value" not in summary or cause.startswith("stop.")))
 
 
 def _exactly(value: float | None, gap: float | None) -> str:
@@ -63,7 +65,7 @@ def _exactly(value: float | None, gap: float | None) -> str:
         return "It has no exact value, since some of its episodes never end"
     if not gap:
         return f"Its exact value is {value:.6g}" + ", which is the optimum" * (gap == 0)
-    share = f" ({gap / abs(value + gap):.2%})" if value + gap else ""
+    share = f" ({gap / abs(value + gap):.2%})" if gap < abs(value + gap) else ""
     return f"Its exact value is {value:.6g}, which is {gap:.3g}{share} below the optimum of {value + gap:.6g}"
 
 
@@ -71,10 +73,13 @@ def _describe_exact(exact: dict[str, Any]) -> list[str]:
     lines = [] if exact.get("return") is None else [f"From the model, that mean is exactly {exact['return']:.6g}"]
     lines.append(f"With gamma={exact['gamma']:g} and no time limit:")
     lines.append(f"  {_exactly(exact['value'], exact['gap'])}")
-    if exact["value"] is not None:
+    if exact.get("std") is not None:
         lines.append(f"  Its return has a standard deviation of {exact['std']:.4g}")
-        lines.append(f"  Its own estimates of the values are off by {exact['value_error']:.3g} (root mean square)")
-    return lines
+    return lines if exact["value"] is None else [*lines, f"  {_own_estimates(exact)}"]
+
+
+def _own_estimates(found: dict[str, Any]) -> str:
+    return f"Its own estimates of the values are off by {found['value_error']:.3g} (root mean square)"
 
 
 def _interval(result: dict[str, Any], form: str) -> str:
@@ -85,6 +90,10 @@ def describe_evaluation(result: dict[str, Any]) -> str:
     if "opponents" not in result:
         form = ".2f" if abs(result["mean"]) >= 0.1 else ".3g"
         lines = [f"Mean return {_interval(result, form)} over {result['episodes']} episodes"]
+        if "cut_short" in result:
+            lines.append(
+                f"{result['cut_short']} did not end, and were cut short. Give max_episode_steps to set a limit"
+            )
         lines += _describe_exact(result["exact"]) if "exact" in result else []
         return "\n".join(lines + [f"Mean {name} {result[name]:.4g}" for name in result if name.startswith("info/")])
     lines = [

@@ -96,7 +96,7 @@ class Display:
         if metrics.get("eval_return") is not None:
             score += f" (evaluated: {figure(metrics['eval_return'])})"
         left = self._seconds_left(status)
-        done = settings.stop.progress(metrics["seconds"], metrics["env_steps"])
+        done = settings.stop.progress(metrics["seconds"], metrics["env_steps"], metrics["episodes"])
         time_left = "no time limit" if done is None else f"{'-' if left is None else clock(left)} left"
         speed = f"{self._rate('env_steps'):,.0f} steps/s"
         if "simulations" in metrics:

@@ -194,7 +194,7 @@ def _newest(run: Path) -> Checkpoint | None:
 
 def _is_finished(settings: RunSettings, path: Path, metrics: dict[str, Any]) -> bool:
     """As when a job that has ended is run again. A tracker or an evaluation may still have something to catch up on."""
-    spent = settings.stop.progress(metrics.get("seconds", 0), metrics.get("env_steps", 0)) == 1
+    spent = settings.stop.progress(*(metrics.get(name, 0) for name in ("seconds", "env_steps", "episodes"))) == 1
     unevaluated = settings.evaluation.wanted and not runs.Run(path).evaluations
     return spent and (path / runs.SUMMARY).exists() and not (settings.callbacks or unevaluated)
 

@@ -5,7 +5,7 @@ import inspect
 import itertools
 import json
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -91,11 +91,15 @@ def _suited(module: AlgorithmModule) -> dict[str, dict[str, Any]]:
     return suited
 
 
-def _table(model: type[RunSettings], suited: dict[str, dict[str, Any]], known: dict[str, Any]) -> str:
+def _table(
+    model: type[RunSettings], suited: dict[str, dict[str, Any]], known: dict[str, Any], unused: Container[str] = ()
+) -> str:
     """Of the settings that `known` lacks, or gives another default."""
     lines = [f"| Key | {' | '.join(suited)} | Allowed | Meaning |", "|---" * (len(suited) + 3) + "|"]
     for key, default, meaning, schema in settings_of(model):
         usual, *others = (_shown(defaults.get(key, default)) for defaults in suited.values())
+        if key.partition(".")[0] in unused:
+            continue
         if key not in known or any(cell != _shown(known[key]) for cell in (usual, *others)):
             cells = [f"`{key}`", usual, *(cell * (cell != usual) for cell in others), _allowed(schema)]
             fixed = ". *Fixed*" * (key.partition(".")[0] in model.FIXED)
@@ -128,7 +132,7 @@ def markdown(algorithms: tuple[str, ...] = EVERY) -> str:
         "`offbook settings` makes this page from the code. [Settings](settings.md) says how to give them. A *fixed*\n"
         "one cannot change when a run is resumed.",
         "## Shared by all algorithms",
-        _table(RunSettings, {"Default": {}}, {}),
+        _table(RunSettings, {"Default": {}}, {}, unused_by(algorithms[0]) if algorithms[0] in METHODS else ()),
     ]
     for name in (name for name in algorithms if name not in METHODS):
         module = find_algorithm(name)

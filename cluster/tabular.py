@@ -22,7 +22,6 @@ from ..core.settings import EnvSettings
 from ..envs.tasks import EnvTask, Task, find_task
 from ..learner.methods import METHODS, OBJECTS, Settings, unused_by
 from ..learner.tabular import oracle
-from ..learner.tabular.exact import FIRST_CHECK, Iteration
 from ..learner.tabular.problems import Problem
 from ..learner.tabular.setups import Setup
 from ..learner.tabular.training import Sampling, Solving, Training, architecture_of
@@ -72,15 +71,15 @@ def resolve(flat: Flat, gathered: Code) -> Job:
     flat = {key: value for key, value in flat.items() if value not in _HARMLESS.get(key, ()) and key != "threads"}
     config.check_known(flat, Settings, name, unused_by(name))
     config.validate(Settings, flat)
+    if flat.get("stop.episodes") and (METHODS[name].kind == "exact" or name == "q-planning"):
+        raise UserError(f"{name} plays no episodes, so stop.episodes does not apply.")
     task = find_task(config.validate(EnvSettings, flat))
     with _problem(task, 0) as problem:
         setup = _setup(problem, nest(flat))
         if callable(setup.target):
             raise UserError("A run can keep a given policy only if the observations can be listed. Use learn().")
-        if setup.method.kind == "exact" and setup.settings.gamma == 1 and not setup.predicts:
-            trial = Iteration(problem.model, 1, 1)  # most tasks that never end are refused within a few sweeps
-            while not trial.converged and trial.iterations < FIRST_CHECK:
-                trial.step()
+        if setup.predicts and setup.action_values and problem.spaces.masked and setup.table is None:
+            raise UserError("With masks, a run can predict action values only if the observations can be listed.")
         architecture, shapes = architecture_of(setup)
         copies = COPIES if problem.is_finite or problem.is_car else 1  # for evaluation
     return Job(setup.settings, task, Plan(copies, 1, 0), CPU, gathered, architecture, shapes, None, None)
@@ -115,12 +114,12 @@ class TabularCrew(OneProcess):
             raise ActorCrash(f"The environment {self._setup.problem.name}", traceback.format_exc().rstrip()) from error
         return self._report()
 
-    def _report(self) -> Report:
-        return Report(self._training.metrics(), 0, self._training.limit_reached, False, [], None)
+    def _report(self, saving: bool = False) -> Report:
+        return Report(self._training.metrics(saving), 0, self._training.limit_reached, False, [], None)
 
     def save(self) -> Saved:
         files = {LEARNER: pack(self._training.state()), POLICY: self._training.snapshot().encode()}
-        return Saved(self._report(), files, (1, 0))
+        return Saved(self._report(saving=True), files, (1, 0))
 
 
 def exact_evaluation(policy: SavedPolicy, task: Task, index: int, sample: bool) -> dict[str, Any] | None:

@@ -29,7 +29,8 @@ Model = TypeVar("Model", bound=BaseModel)
 
 # What other libraries, or other algorithms, call our settings.
 OTHER_NAMES = {
-    "total_timesteps": ["stop.env_steps"], "n_envs": ["envs"], "n_steps": ["rollout"], "n_epochs": ["epochs"],
+    "total_timesteps": ["stop.env_steps"], "n_envs": ["envs"], "n_steps": ["rollout", "planning_steps"],
+    "n_epochs": ["epochs"],
     "batch_size": ["minibatch_size"], "ent_coef": ["entropy_weight"], "vf_coef": ["value_weight"],
     "lr": ["learning_rate", "step_size"], "alpha": ["step_size"], "learning_rate": ["step_size"], "discount": ["gamma"],
     "buffer_size": ["replay_capacity"], "net_arch": ["network.hidden"], "num_env_runners": ["actors"],
@@ -67,12 +68,15 @@ class Stop(Frozen):
     """Ends the run after this much training, counted from the first step, across resumes"""
     env_steps: PositiveInt | None = None
     """Ends the run after this many steps, of all copies together"""
+    episodes: PositiveInt | None = None
+    """Ends the run after this many episodes, or games"""
     episode_return: float | None = None
     """Ends the run when the `episode_return` metric reaches this"""
 
-    def progress(self, seconds: float, env_steps: float) -> float | None:
+    def progress(self, seconds: float, env_steps: float, episodes: int = 0) -> float | None:
         """The share of the budget that is spent, or None if there is no budget."""
-        shares = [spent / limit for spent, limit in ((seconds, self.seconds), (env_steps, self.env_steps)) if limit]
+        budgets = (seconds, self.seconds), (env_steps, self.env_steps), (episodes, self.episodes)
+        shares = [spent / limit for spent, limit in budgets if limit]
         return min(1.0, max(shares)) if shares else None
 
 

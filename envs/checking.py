@@ -14,7 +14,7 @@ import numpy as np
 from ..core.errors import UserError
 from ..core.spaces import describe_path, pick
 from .batch import number_in
-from .recipes import Recipe
+from .recipes import Recipe, has_model
 from .tasks import EnvTask, on_trial
 from .trial import Seen, Trial
 
@@ -40,7 +40,11 @@ def check(recipe: Recipe) -> Findings:
             watch.see(seen)
             if watch.steps >= STEPS or (watch.steps and time.monotonic() > end):
                 break
-        findings = Findings(EnvTask(recipe, trial.spaces, trial.pace), watch.facts(), [*problems, *watch.problems()])
+        findings = Findings(
+            EnvTask(recipe, trial.spaces, trial.pace, has_model(trial.env)),
+            watch.facts(),
+            [*problems, *watch.problems()],
+        )
     own = (str(warning.message) for warning in caught if not issubclass(warning.category, DeprecationWarning))
     findings.warnings += [f"It warns: {message}" for message in itertools.islice(dict.fromkeys(own), 5)]
     return findings

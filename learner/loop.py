@@ -115,8 +115,12 @@ class Learner:
                 self._held.popleft()
         self.algorithm.add(chunk)
 
+    def _progress(self, untrained_steps: float = 0) -> float | None:
+        tally = self.tally
+        return self.settings.stop.progress(tally.seconds, tally.env_steps - untrained_steps, tally.episodes)
+
     def _update(self, untrained_steps: float) -> None:
-        progress = self.settings.stop.progress(self.tally.seconds, self.tally.env_steps - untrained_steps)
+        progress = self._progress(untrained_steps)
         self.optimiser.follow_schedule(progress)
         began = time.perf_counter()
         updates, metrics = self.algorithm.update(progress)
@@ -147,7 +151,7 @@ class Learner:
                 "Lower learning_rate, or look for huge rewards or observations."
             )
         settings = self.settings
-        network, policy = self.algorithm.acting(settings.stop.progress(self.tally.seconds, self.tally.env_steps))
+        network, policy = self.algorithm.acting(self._progress())
         weights = dict(network.state_dict())
         facts = self.version, settings.environment, self.plan.copies, settings.gamma
         return Snapshot(*facts, network.architecture, policy, weights)

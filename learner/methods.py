@@ -24,10 +24,10 @@ class Settings(RunSettings):
     """Where the groups or tiles begin, for each number. Null is its bound or, if it has none, what random play shows"""
     high: tuple[float, ...] | None = None
     """Where they end"""
-    step_size: PositiveFloat | None = None
-    """α. Null averages the samples, which is Monte Carlo's default on a table. Otherwise it suits the features"""
-    final_step_size: Fraction = 1.0
-    """The share of each step size that a linear decay leaves at the end of the budget. 0 if no `step_size` is given"""
+    step_size: PositiveFloat | Literal["auto", "average"] = "auto"
+    """α, or `average` for the mean of the samples. `auto` suits the features; for tabular Monte Carlo it averages"""
+    final_step_size: Fraction | None = None
+    """The share of each step size that a linear decay leaves at the end of the budget. Null is 0 for `auto`, else 1"""
     actor_step_size: PositiveFloat | None = None
     """The policy's α. Null suits the features"""
     initial_value: float = 0.0

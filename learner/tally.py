@@ -43,6 +43,8 @@ class Tally:
         """The setting that ends the run, if one does."""
         if stop.env_steps is not None and self.env_steps >= stop.env_steps:
             return "stop.env_steps"
+        if stop.episodes is not None and self.episodes >= stop.episodes:
+            return "stop.episodes"
         if stop.seconds is not None and self.seconds >= stop.seconds:
             return "stop.seconds"
         judged = stop.episode_return is not None and len(self.returns) >= recent

@@ -72,6 +72,7 @@ def test_every_layout_of_the_arrays_gives_the_same_model():
         lambda array: array.tolist(),
         lambda array: array.astype(np.float32),
         lambda array: sparse.coo_matrix(array.reshape(18, 6)),
+        lambda array: list(array.transpose(1, 0, 2)),
         lambda array: [sparse.csr_matrix(array[:, action]) for action in range(3)],
     ):
         for rewards in (layout(paid), (moves * paid).sum(-1)):
@@ -126,6 +127,28 @@ def test_an_undiscounted_task_that_never_ends_gets_a_message(model, solve):
         solve(model)
 
 
+def test_undiscounted_sweeps_do_not_stop_at_a_change_that_is_small_and_never_ceases():
+    rare = Model(0, 0, [1 - 5e-8, 5e-8], 0, [0, 1], [False, True], gamma=1)
+    assert tabular.value_iteration(rare).values == pytest.approx(1)
+    walk = tabular.value_iteration(textbook_model("random-walk", states=3000)).values
+    assert_allclose(walk, np.arange(1, 3001) / 3001, atol=1e-8)
+
+
+def test_iterations_can_be_cut_short_and_begin_with_a_policy():
+    model = textbook_model("small-gridworld")
+    assert tabular.value_iteration(model, iterations=2).values[:4].tolist() == [0, -1, -2, -2]
+    roundabout = np.where(np.arange(16) % 4 < 3, 1, 2)  # right, and then down
+    first = tabular.policy_iteration(model, iterations=1, policy=roundabout)
+    assert (first.values[1], first.policy[1]) == (-5, 3)
+
+
+def test_terminal_states_are_listed_or_flagged_and_reading_the_matrix_changes_nothing():
+    for terminal in ([5], {5}, -1, [0, 0, 0, 0, 0, 1], np.arange(6) == 5):
+        assert model_from_arrays(MOVES, PAID, terminal=terminal).terminal.tolist() == [False] * 5 + [True]
+    (lake := model_from_env("FrozenLake-v1")).transitions.max()
+    assert tabular.value_iteration(lake).values[0] == pytest.approx(0.542, abs=1e-3)
+
+
 def test_a_circle_that_loses_in_all_is_no_reason_to_refuse():
     model = Model([0, 1, 1], [0, 0, 1], 1, [1, 0, 1], [1, -1.01, -5], [0, 0, 1], gamma=1)
     for solve in SOLVERS:
@@ -138,6 +161,18 @@ def changed(array, place, value):
 
 
 MOVES, PAID, _ = random_arrays(0)
+
+
+class Stale(FrozenLakeEnv):
+    """Its table says that it mostly slips, and it never does."""
+
+    def __init__(self, pays):
+        super().__init__(success_rate=0.1)
+        self.pays = pays
+
+    def step(self, action):
+        _, self.s, reward, terminated = self.P[self.s][action][-2 if len(self.P[self.s][action]) > 1 else 0]
+        return self.s, reward + self.pays, terminated, False, {}
 
 
 @pytest.mark.parametrize(
@@ -156,7 +191,13 @@ MOVES, PAID, _ = random_arrays(0)
         (lambda: Model(0, 0, 1, 10**12, 0), "at most"),
         (lambda: model_from_env("CartPole-v1"), "has no model"),
         (lambda: model_from_env(gymnasium.make("Taxi-v3", fickle_passenger=True)), "rules change"),
-        (lambda: model_from_env(gymnasium.wrappers.TransformReward(FrozenLakeEnv(), lambda r: r - 1)), "not follow"),
+        (lambda: model_from_env(gymnasium.wrappers.TransformReward(FrozenLakeEnv(), lambda r: 9 * r)), "wrapped in"),
+        (lambda: model_from_env(Stale(pays=2)), "led to state .* with reward 2"),
+        (lambda: model_from_env(Stale(pays=0)), "other odds"),
+        (lambda: model_from_arrays([np.eye(2), np.eye(2)], [1, 2]), "for each state or for each action"),
+        (lambda: Model([0, 1], 0, 1, 1, 1, shown=[1, 0]), "fewer observations"),
+        (lambda: Model([0, 1, 1], [0, 0, 1], 1, 1, 1, shown=[0, 0]), "same legal actions"),
+        (lambda: tabular.evaluate_policy(textbook_model("cliff"), lambda state: 4), "has the action 4"),
         (lambda: tabular.evaluate_policy(textbook_model("cliff"), np.ones((48, 4))), "in state 0 sum to 4"),
         (lambda: tabular.evaluate_policy(model_from_env("Taxi-v3"), np.full(500, 5)), "where it is illegal"),
         (lambda: tabular.value_iteration(gymnasium.make("Taxi-v3")), "needs a Model"),

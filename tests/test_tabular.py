@@ -191,6 +191,23 @@ def test_an_illegal_action_is_never_played_or_bootstrapped_from(algorithm, playe
     settings = {"kappa": 0} if "plus" in algorithm else {}
     learned = tabular.learn(algorithm, env, steps=1000, epsilon=1, initial_value=100, step_size=0.5, **settings)
     assert_allclose(learned.weights, [[1, 1], [1, 100]])
+    assert (learned.values[1], learned.policy[1], learned.act(1)) == (pytest.approx(1), 0, 0)
+
+
+def test_a_last_observations_empty_mask_does_not_reach_dynas_plans():
+    class Closing(Recorded):
+        def step(self, action):
+            *rest, info = super().step(action)
+            return *rest, {"action_mask": info["action_mask"] * (not rest[2])}
+
+    model = Model([0, 0, 1], [0, 1, 0], 1, 1, [0, 0, 1], [False, False, True], start=0, gamma=1)
+    assert_allclose(tabular.dyna_q(Closing(ModelEnv(model)), steps=500, initial_value=100, step_size=0.5).values, 1)
+
+
+def test_a_huge_importance_ratio_does_not_throw_a_constant_step_past_its_target():
+    best = tabular.value_iteration(textbook_model("dyna-maze"))
+    values = tabular.mc_prediction("dyna-maze", best, behaviour="uniform", episodes=20_000, step_size=0.1).values
+    assert 0 <= values.min() < values.max() <= 1
 
 
 class Aim(gymnasium.Env):
@@ -208,7 +225,7 @@ class Aim(gymnasium.Env):
 
 
 def test_the_deterministic_policy_gradient_finds_a_linear_policy():
-    learned = tabular.dpg(Aim(), steps=6000, features=lambda seen: [1, seen[0]], actor_step_size=0.02)
+    learned = tabular.dpg(Aim(), steps=6000, features=lambda seen: [1, seen[0]], noise=0.1, actor_step_size=0.02)
     assert_allclose([learned.act(np.array([seen]))[0] for seen in (-0.5, 0, 0.5)], [13, 15, 17], atol=0.15)
 
 
@@ -282,7 +299,7 @@ def test_a_users_dict_of_whole_numbers_is_a_table(algorithm):
 
 @pytest.mark.parametrize("spoil", ["reward", "observation"])
 def test_an_impossible_number_stops_it_and_names_the_step(spoil):
-    with pytest.raises(ActorError, match=r"Echo gave .*(nan|7).* at step \d+"):
+    with pytest.raises(ActorError, match=rf"Echo gave the {spoil} .*(nan|7).* at step \d+"):
         tabular.sarsa(Echo(spoil), steps=1000)
 
 
@@ -299,12 +316,15 @@ ALWAYS_UP = np.zeros(48, int)
         ("td", "CartPole-v1", {"policy": lambda seen: 1, "behaviour": lambda seen: 0}, "does not cover"),
         ("td", LOOP, {}, "go on for ever"),
         ("mc-prediction", "cliff", {"policy": ALWAYS_UP}, "for ever, under this policy"),
-        ("mc-prediction", LOOP, {"gamma": 0.9}, "has gone on for .* Give max_episode_steps"),
+        ("mc-prediction", LOOP, {"gamma": 0.9}, "never ends. Give max_episode_steps"),
+        ("mc-control", Recorded(ModelEnv(LOOP)), {"gamma": 0.9, "steps": 500}, "No episode ended"),
+        ("sarsa", LOOP, {"gamma": 0.9}, "has gone on for .* Give max_episode_steps"),
+        ("q-learning", Model(0, [0, 1], 1, 0, [1, 0], [0, 1], gamma=1), {}, "for ever, under the best policy"),
         ("sarsa", Recorded(ModelEnv(LOOP)), {}, "has gone on for .* or a gamma below 1"),
         ("sarsa", "mountain-car", {"step_size": 5}, "diverged"),
         ("sarsa", "mountain-car", {"features": "table"}, "Use features=tiles"),
         ("sarsa", "mountain-car", {"tiles": [1, 2, 3]}, "each of an observation's 2 numbers"),
-        ("sarsa", "mountain-car", {"step_size": None}, "averages samples"),
+        ("sarsa", "mountain-car", {"step_size": "average"}, "in a table or in groups"),
         ("sarsa", "mountain-car", {"exploring_starts": True}, "needs a model"),
         ("dyna-q", "mountain-car", {}, "a table needs"),
         ("sarsa", "Pendulum-v1", {}, "Use linear-dpg"),

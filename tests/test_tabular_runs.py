@@ -92,7 +92,12 @@ def test_a_given_policy_is_saved_with_its_values_and_evaluated_as_it_is(run, tmp
 def test_features_of_real_numbers_come_from_the_runs_own_copy(run, tmp_path):
     (tmp_path / "mine.py").write_text("def line(seen): return [1, seen[0]]")
     trained = run(
-        env=Aim, algorithm="linear-dpg", features=f"{tmp_path}/mine.py:line", actor_step_size=0.02, steps=6000
+        env=Aim,
+        algorithm="linear-dpg",
+        features=f"{tmp_path}/mine.py:line",
+        actor_step_size=0.02,
+        noise=0.1,
+        steps=6000,
     )
     (tmp_path / "mine.py").write_text("def line(seen): return [0, 0]")
     assert_allclose(load_policy(trained).act([[-0.5], [0.5]]), [[13], [17]], atol=0.15)
@@ -127,13 +132,47 @@ def test_a_policy_that_never_ends_has_no_value_and_a_task_with_a_stale_table_non
         steps=100,
     )
     assert halved.summary["episode_return"] == -5 and "exact" not in evaluate(halved, episodes=1)
-    assert "does not follow its table" in caplog.text
+    assert "wrapped in ClipReward" in caplog.text
+
+
+def waiting(pays, flipped=False):
+    return Model([0, 0, 1], [0, 1, int(flipped)], 1, [0, 1, 1], [0, 0, pays], [0, 0, 1], start=0, gamma=1)
+
+
+def test_what_belongs_to_an_earlier_model_is_not_resumed(run):
+    solved = run(env=waiting, env_args={"pays": 5}, algorithm="value-iteration", steps=100)
+    assert resume(solved, env_args={"pays": -3}).summary["start_value"] == 0
+    planned = run(env=waiting, env_args={"pays": 5}, algorithm="dyna-q", step_size=1, steps=100)
+    for steps, changes in (
+        (200, {"wrappers": ["RecordEpisodeStatistics"]}),
+        (300, {"wrappers": [], "env_args": {"flipped": True, "pays": 2}}),
+    ):
+        summary = resume(planned, stop={"env_steps": steps}, **changes).summary
+        assert summary["updates"] == 11 * steps
+    assert load_policy(planned).value(1, [0, 1]) == 2
+
+
+def test_a_resumed_run_keeps_a_given_step_size_and_refuses_a_policy_that_has_changed(run):
+    theirs = run(env="FrozenLake-v1", algorithm="q-learning", steps=1)
+    predicted = run(env="FrozenLake-v1", algorithm="td", policy=theirs.path, steps=100)
+    summary = resume(predicted, step_size=0.5, stop={"episodes": 200}).summary
+    assert (summary["step_size"], summary["episodes"], summary["stopped_by"]) == (0.5, 200, "stop.episodes")
+    resume(theirs, stop={"env_steps": 100_000})
+    with pytest.raises(UserError, match="has changed since"):
+        resume(predicted, stop={"episodes": 300})
+
+
+def test_check_looks_at_the_table(capsys):
+    app(["check", "FrozenLake-v1"], standalone_mode=False)
+    assert "16 states: value-iteration solves it" in capsys.readouterr().out
+    app(["check", "test_exact:Stale", "env_args.pays=2"], standalone_mode=False)
+    assert "Warning: Stale does not follow its table" in capsys.readouterr().out
 
 
 def test_diverging_keeps_the_last_sound_checkpoint(run):
     sound = run("mountaincar-sarsa", steps=1000)
     with pytest.raises(RunError, match="diverged"):
-        resume(sound, step_size=9, final_step_size=1, stop={"env_steps": 10**6})
+        resume(sound, step_size=9, stop={"env_steps": 10**6})
     assert np.abs(load_policy(sound).snapshot.weights["weights"]).max() < 100
 
 

@@ -1,6 +1,8 @@
 """A finite Markov decision process, as the list of all that each action can lead to."""
 
 import copy
+import functools
+import zlib
 from functools import cached_property
 from typing import Any
 
@@ -91,6 +93,16 @@ class Model:
             raise UserError(f"shown needs an observation, from 0 up, for each of the {self.states:,} states.")
         self.observations = int(self.shown.max()) + 1
         self.start = self._start(start)
+        if shown is not None:
+            self._check_shown()
+
+    def _check_shown(self) -> None:
+        if self.observations >= self.states and (self.shown != np.arange(self.states)).any():
+            raise UserError("shown is for states that look alike: it must number fewer observations than states.")
+        legal = np.ones((self.observations, self.actions), bool)
+        legal[self.shown[~self.terminal]] = self.legal[~self.terminal]
+        if (legal[self.shown] != self.legal)[~self.terminal].any():
+            raise UserError("States that look alike must have the same legal actions.")
 
     def _arrange(self, pair: np.ndarray, *columns: np.ndarray) -> None:
         """Checks the outcomes, and sorts them by state and action."""
@@ -166,10 +178,22 @@ class Model:
         return means
 
     @cached_property
+    def going_on(self) -> np.ndarray:
+        """Each outcome's probability, or 0 if it ends the episode."""
+        return np.where(self.terminated, 0, self.probability)
+
+    @cached_property
     def transitions(self) -> sparse.csr_array:
         """[states × actions, states]. What a row lacks of 1 is the chance that the episode ends."""
-        going_on = np.where(self.terminated, 0, self.probability)
-        return sparse.csr_array((going_on, self.next_state, self.offsets), (self.legal.size, self.states))
+        held = self.going_on, self.next_state, self.offsets  # which SciPy would sort in place, were they not copied
+        (matrix := sparse.csr_array(held, (self.legal.size, self.states), copy=True)).sum_duplicates()
+        matrix.eliminate_zeros()
+        return matrix
+
+    @cached_property
+    def digest(self) -> int:
+        held = self.offsets, self.next_state, self.probability, self.reward, self.terminated
+        return functools.reduce(lambda so_far, array: zlib.crc32(array, so_far), held, 0)
 
     @cached_property
     def rewards(self) -> np.ndarray:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import njit
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
@@ -15,10 +16,12 @@ ADVICE = "Use a gamma below 1."
 
 def policy_table(policy: Any, legal: np.ndarray, name: str = "the policy") -> np.ndarray:
     """[states, actions], from None (uniform), an action for each state, or such a table, which is checked."""
-    if policy is None:
+    if policy is None or (isinstance(policy, str) and policy == "uniform"):
         return legal / legal.sum(1, keepdims=True)
-    table = as_array(policy, name.capitalize())
-    if table.shape == legal.shape[:1] and np.isin(table, range(legal.shape[1])).all():
+    table = as_array(getattr(policy, "policy", policy), name.capitalize())  # a method's result stands for its policy
+    if table.shape == legal.shape[:1]:
+        for action in table[~np.isin(table, range(legal.shape[1]))][:1]:
+            raise UserError(f"{name.capitalize()} has the action {action:g}. They are 0 to {legal.shape[1] - 1}.")
         table = 1.0 * (table[:, None] == np.arange(legal.shape[1]))
     if table.shape != legal.shape:
         raise UserError(
@@ -33,7 +36,7 @@ def policy_table(policy: Any, legal: np.ndarray, name: str = "the policy") -> np
 def shown_legal(model: Model) -> np.ndarray:
     """[observations, actions]"""
     legal = np.ones((model.observations, model.actions), bool)
-    legal[model.shown] = model.legal
+    legal[model.shown[~model.terminal]] = model.legal[~model.terminal]
     return legal
 
 
@@ -46,9 +49,15 @@ class Chain(NamedTuple):
     @staticmethod
     def of(model: Model, policy: Any) -> "Chain":
         """The policy may be of the model's observations, if they are fewer than its states."""
-        by_state = np.shape(policy)[:1] == (model.states,) and model.observations != model.states
+        if callable(policy):
+            policy = [policy(observation) for observation in range(model.observations)]
+        by_state = model.observations < model.states == len(policy if isinstance(policy, list | np.ndarray) else ())
         table = policy_table(policy, model.legal) if by_state else policy_table(policy, shown_legal(model))[model.shown]
         return Chain.of_table(model, table)
+
+    @staticmethod
+    def of_actions(model: Model, actions: np.ndarray) -> "Chain":
+        return Chain.of_table(model, 1.0 * (actions[:, None] == np.arange(model.actions)))
 
     @staticmethod
     def of_table(model: Model, table: np.ndarray) -> "Chain":
@@ -95,16 +104,26 @@ def reached(moves: Any, sources: np.ndarray) -> np.ndarray:
     return np.isfinite(csgraph.dijkstra(edges, indices=np.flatnonzero(sources), unweighted=True, min_only=True))
 
 
+@njit(cache=True)
+def _prune(held: np.ndarray, starts: np.ndarray, sources: np.ndarray) -> None:
+    """Drops each pair that can lead to a state with none left. Those that lead to s begin at sources[starts[s]]."""
+    left, actions = held.sum(1), held.shape[1]
+    restless = list(np.flatnonzero(left == 0))
+    while restless:
+        lost = restless.pop()
+        for pair in sources[starts[lost] : starts[lost + 1]]:
+            state, action = divmod(np.int64(pair), actions)
+            if held[state, action]:
+                held[state, action], left[state] = False, left[state] - 1
+                if not left[state]:
+                    restless.append(state)
+
+
 def resting(model: Model) -> np.ndarray:
     """[states, actions]: those by which a policy can go on for ever, and be paid nothing."""
-    pairs = np.flatnonzero(model.legal & (model.rewards == 0) & (model.endings == 0))
-    moves, held = model.transitions[pairs], np.ones(len(pairs), bool)
-    while True:
-        restless = np.ones(model.states)
-        restless[pairs[held] // model.actions] = 0
-        if not (lost := held & (moves @ restless > 0)).any():
-            return np.isin(np.arange(model.legal.size), pairs[held]).reshape(model.legal.shape)
-        held &= ~lost
+    if (held := model.legal & (model.rewards == 0) & (model.endings == 0)).any():
+        _prune(held, (into := model.transitions.tocsc()).indptr, into.indices)
+    return held
 
 
 def homing(model: Model, allowed: np.ndarray, final: np.ndarray) -> np.ndarray:
@@ -141,9 +160,18 @@ def check_ends(model: Model, policy: np.ndarray | None) -> None:
         raise never_ends(int(endless.argmax()), "whatever is done" if policy is None else "under this policy")
 
 
+def check_episodic(model: Model, policy: np.ndarray | None, algorithm: str) -> None:
+    chain = Chain.of(model, policy)
+    if (trapped := chain.traps() >= 0).any() and (trapped := trapped & reached(chain.moves, model.start > 0)).any():
+        raise UserError(
+            f"{algorithm} learns from whole episodes, and from state {trapped.argmax()} one never ends. Give "
+            "max_episode_steps."
+        )
+
+
 def check_bounded(model: Model, actions: np.ndarray) -> None:
     """Refuses a task on which these actions circle for ever, undiscounted, and lose nothing by it."""
-    chain = Chain.of_table(model, np.eye(model.actions)[actions])
+    chain = Chain.of_actions(model, actions)
     traps = chain.traps()
     paid = np.flatnonzero((traps >= 0) & (chain.rewards > 0))
     if len(paid):

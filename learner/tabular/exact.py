@@ -1,7 +1,7 @@
 """Dynamic programming, and what else a model gives exactly.
 
-A policy is an action for each state, probabilities [states, actions], or None for the uniform one. Where `gamma` is
-None, it is the model's own.
+A policy is an action for each state, probabilities [states, actions], a function from a state to either, or None for
+the uniform one. Where `gamma` is None, it is the model's own.
 """
 
 import itertools
@@ -15,12 +15,12 @@ from numba import njit
 
 from ...core.cores import usable_cores
 from ...core.errors import UserError
-from ...envs.finite.model import Model
+from ...envs.finite.model import Model, as_array
 from . import chains
 from .chains import Chain
 
 TOLERANCE = 1e-7
-MOST_SWEEPS = 10_000_000
+MOST_SWEEPS = 20_000  # after which exact evaluation is the quicker way
 FIRST_CHECK = 16  # for values that grow without end. There is another whenever the sweeps have doubled
 _SHARED = 1 << 20  # outcomes, from which a sweep is shared among threads
 _ROUNDING = 8 * sys.float_info.epsilon
@@ -46,7 +46,10 @@ def discount(model: Model, gamma: float | None) -> float:
 
 def action_values(model: Model, values: np.ndarray, gamma: float | None = None) -> np.ndarray:
     """[states, actions]: q(s, a) = E[r + gamma × v(s')], at minus infinity for what is illegal."""
-    ahead = discount(model, gamma) * (model.transitions @ np.asarray(values)).reshape(model.legal.shape)
+    gamma, values = discount(model, gamma), as_array(values, "values")
+    if values.shape != (model.states,):
+        raise UserError(f"values must have one for each of the {model.states:,} states, not the shape {values.shape}.")
+    ahead = gamma * model.expected(np.where(model.terminated, 0, values[model.next_state]))
     return np.where(model.legal, model.rewards + ahead, -np.inf)
 
 
@@ -149,21 +152,30 @@ class Iteration:
     def _begin_undiscounted(self) -> None:
         """From a policy that ends or rests. Only from below its values is every kind of sweep sure to converge."""
         self._rests = chains.resting(self.model)
-        self.policy = chains.homing(self.model, self.model.legal, self._rests)
-        if (self.policy < 0).any():
-            raise chains.never_ends(int(self.policy.argmin()))
+        self._homing = chains.homing(self.model, self.model.legal, self._rests)
+        if (self._homing < 0).any():
+            raise chains.never_ends(int(self._homing.argmin()))
+        self.policy = self._homing.copy()
         if self._sweeps and (self._sweeps > 1 or self._rests.any()):
             self._evaluate()
 
+    def begin_with(self, policy: np.ndarray) -> None:
+        """Undiscounted, it must end, and a state that can rest begins by resting."""
+        if self.gamma == 1:
+            policy = np.where(self._rests.any(1), self._homing, policy)
+            evaluate_policy(self.model.starting_at(None), policy, 1)
+        self.policy = policy
+        self._evaluate()
+
     def _evaluate(self) -> None:
-        chain = Chain.of_table(self.model, np.eye(self.model.actions)[self.policy])
+        chain = Chain.of_actions(self.model, self.policy)
         self.values = chain.total(chain.rewards, self.gamma)
         if np.isnan(self.values).any():
             raise chains.never_ends(int(np.isnan(self.values).argmax()), "under the best policy")
 
     def _sweep(self, improve: bool) -> tuple[float, float, float]:
         model, edges = self.model, np.linspace(0, self.model.states, self._parts + 1).astype(int).tolist()
-        held = model.offsets, model.next_state, model.transitions.data, self._rewards, self.gamma, self.values
+        held = model.offsets, model.next_state, model.going_on, self._rewards, self.gamma, self.values
         least, most, largest = zip(
             *(self._pool.map if self._parts > 1 else map)(
                 lambda span: _sweep(*held, self._spare, self.policy, improve, *span), itertools.pairwise(edges)
@@ -175,27 +187,25 @@ class Iteration:
 
     def step(self) -> None:
         self.iterations += 1
-        if self._sweeps is None:
+        if self._sweeps is None or self.swept >= MOST_SWEEPS:
             return self._improve_exactly()
         gamma, (least, most, largest) = self.gamma, self._sweep(improve=True)
-        before, self.change = self.change, max(most, -least)
-        # The optimum lies between the least and the most that all later sweeps can add (MacQueen, 1966).
-        rate = gamma if gamma < 1 else min(max(0.5, self.change / before), 1 - 1e-12) if before else 0.5
+        self.change = max(most, -least)
+        # The optimum lies between the least and the most that all later sweeps can add (MacQueen, 1966). Undiscounted
+        # that has no bound, so the values must stand still.
         middle = 0.0 if self._ends or gamma == 1 else (least + most) / 2
         doubt = max(most - middle, middle - least)
-        self.converged = doubt * rate / (1 - rate) <= self._tolerance or doubt <= _ROUNDING * largest
+        self.converged = doubt * gamma <= self._tolerance * (1 - gamma) or doubt <= _ROUNDING * largest
         if self.converged:
-            self.values += middle * rate / (1 - rate)
+            self.values += middle and middle * gamma / (1 - gamma)
             self.policy = self.greedy()
-        elif self.swept >= MOST_SWEEPS:
-            raise UserError(
-                f"The values still change by {self.change:g} after {self.swept:,} sweeps. Use policy iteration."
-            )
-        else:
-            if gamma == 1 and self.iterations >= FIRST_CHECK and self.iterations.bit_count() == 1:
-                chains.check_bounded(self.model, self.policy)
+        if gamma == 1 and (self.converged or (self.iterations >= FIRST_CHECK and self.iterations.bit_count() == 1)):
+            chains.check_bounded(self.model, self.policy)
+        if not self.converged:
             for _ in range(self._sweeps - 1):
                 self._sweep(improve=False)
+            if self.swept >= MOST_SWEEPS and gamma == 1:
+                self.policy = self._homing  # the greedy one need not end yet
 
     def _improve_exactly(self) -> None:
         self._evaluate()
@@ -215,22 +225,41 @@ class Iteration:
         policy = chains.homing(self.model, best, self._rests & (self.values <= slack)[:, None])
         return np.where(policy < 0, q.argmax(1), policy)
 
-    def solve(self) -> Solution:
-        while not self.converged:
+    def solve(self, iterations: int | None) -> Solution:
+        while not self.converged and self.iterations != iterations:
             self.step()
         return Solution(self.values, action_values(self.model, self.values, self.gamma), self.policy, self.iterations)
 
 
-def value_iteration(model: Model, gamma: float | None = None, tolerance: float = TOLERANCE) -> Solution:
-    """v ← max over a of E[r + gamma × v(s')], until every value is within `tolerance` of the optimum (4.4)."""
-    return Iteration(model, gamma, 1, tolerance).solve()
+def check_solvable(model: Model) -> None:
+    """Refuses most tasks that have no optimum undiscounted, in a few sweeps."""
+    Iteration(model, 1, 1).solve(FIRST_CHECK)
+
+
+def value_iteration(
+    model: Model, gamma: float | None = None, tolerance: float = TOLERANCE, iterations: int | None = None
+) -> Solution:
+    """v ← max over a of E[r + gamma × v(s')], until every value is within `tolerance` of the optimum (4.4).
+
+    It stops sooner after so many `iterations`. What 20,000 sweeps have not settled is finished by policy iteration.
+    """
+    return Iteration(model, gamma, 1, tolerance).solve(iterations)
 
 
 def policy_iteration(
-    model: Model, gamma: float | None = None, sweeps: int | None = None, tolerance: float = TOLERANCE
+    model: Model,
+    gamma: float | None = None,
+    sweeps: int | None = None,
+    tolerance: float = TOLERANCE,
+    iterations: int | None = None,
+    policy: Any = None,
 ) -> Solution:
-    """Evaluates a policy and makes it greedy, until it stays the same (4.3).
+    """Evaluates a policy and makes it greedy, until it stays the same or for so many `iterations` (4.3).
 
-    With `sweeps`, each evaluation is cut off after that many, and it ends as value iteration does, which is `sweeps=1`.
+    It begins with the actions in `policy`, if they are given. With `sweeps`, each evaluation is cut off after that
+    many, and it ends as value iteration does, which is `sweeps=1`.
     """
-    return Iteration(model, gamma, sweeps, tolerance).solve()
+    iteration = Iteration(model, gamma, sweeps, tolerance)
+    if policy is not None:
+        iteration.begin_with(chains.policy_table(policy, model.legal).argmax(1))
+    return iteration.solve(iterations)

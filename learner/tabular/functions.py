@@ -42,7 +42,7 @@ def learn(
     watch: Sequence[int] = (),
     **settings: Any,
 ) -> Learned:
-    """Runs an algorithm on a model, a Gymnasium environment or the name of one, for so many `steps` or `episodes`.
+    """Runs an algorithm on a model, a Gymnasium environment, its class or its name, for so many `steps` or `episodes`.
 
     Other keywords are `seed`, `gamma`, `max_episode_steps` and the algorithm's own settings, as `train` has them. Here
     `features`, `policy` and `behaviour` may be arrays with a row for each state, or functions of an observation. The
@@ -62,13 +62,17 @@ def learn(
         if len(watch) and not (setup.table and all(0 <= state < len(setup.legal) for state in watch)):
             raise UserError("watch must list states of the model.")
         learner = Learner(setup, steps and int(steps), watch)
-        scheduled = episodes and (setup.settings.final_step_size < 1 or setup.settings.final_epsilon is not None)
+        scheduled = episodes and (setup.final_step_size < 1 or setup.settings.final_epsilon is not None)
         for stage in range(stages := _STAGES if scheduled else 1):
             learner.now["spent"] = stage / stages
             learner.run(int(steps or NEVER), int(episodes) * (stage + 1) // stages if episodes else NEVER)
+        if not learner.now["updates"]:
+            raise UserError(
+                f"No episode ended, so {algorithm} has learned nothing. Give max_episode_steps, or more steps."
+            )
         return Learned(learner)
     finally:
-        if isinstance(task, str):
+        if isinstance(task, str) or callable(task):
             problem.env.close()
 
 

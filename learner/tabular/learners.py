@@ -74,6 +74,8 @@ class Learner:
         self._logs: list[tuple[np.ndarray, np.ndarray]] = []
         self._worlds: dict[int, loops.World] = {}
         self._seeded = False
+        listed = problem.spaces.masked and not self._finite and setup.table is not None
+        self.masks = np.zeros(setup.legal.shape if listed else (0, 0), bool)  # each action that has been legal there
 
     def _rule(self, steps: int | None) -> Rule:
         setup, settings = self.setup, self.setup.settings
@@ -83,9 +85,9 @@ class Learner:
         return Rule(
             method=getattr(arrays, setup.method.kind),
             gamma=float(settings.gamma),
-            step_size=float(settings.step_size or 0),
-            final_step_size=float(settings.final_step_size),
-            actor_step_size=float(settings.actor_step_size or 0),
+            step_size=setup.step_size,
+            final_step_size=setup.final_step_size,
+            actor_step_size=setup.actor_step_size,
             epsilon=float(epsilon),
             final_epsilon=float(
                 epsilon if settings.final_epsilon is None or setup.predicts else settings.final_epsilon
@@ -149,7 +151,7 @@ class Learner:
         now, rule, changing = self.now, self.agent.rule, self.setup.problem.changing
         effort = self.agent.sight.index.shape[1] * (1 + rule.planning_steps) * max(1, self.setup.actions // 4)
         effort *= self.agent.sight.index.shape[1] if len(self.agent.system) else 1
-        must_end = rule.limit == NEVER and (len(self.agent.tape) > 0 or rule.gamma == 1 or steps == NEVER)
+        must_end = rule.limit == NEVER and (len(self.agent.tape) > 0 or rule.gamma == 1 or episodes < NEVER)
         while now["steps"] < steps and now["episodes"] < episodes:
             stop = int(min(steps, now["steps"] + (1 + _SLICE // effort if self.compiled else 10_000)))
             if changing and now["steps"] < changing.change_at:
@@ -165,9 +167,9 @@ class Learner:
     def _attend(self, must_end: bool) -> None:
         agent, now = self.agent, self.now
         self.check_sound()
-        if count := now["logged"]:
+        if (count := now["logged"]) and self.setup.algorithm != "q-planning":  # whose steps are no episodes
             self._logs.append((agent.log[:count].copy(), agent.history[:count].copy()))
-            now["logged"] = 0
+        now["logged"] = 0
         full = 0 < len(agent.tape) <= now["length"] + 1
         lent = [] if self._finite else list(agent.sight)
         too_long = must_end and now["length"] >= (LONGEST_COMPILED if self.compiled else LONGEST_OUTSIDE)
@@ -209,7 +211,7 @@ class Learner:
         while left and action >= 0:
             if length < 0:
                 seed = None if self._seeded else int(now["random"] >> np.uint64(33))
-                (observation, info), self._seeded = env.reset(seed=seed), True
+                (observation, info), self._seeded, event[:3] = env.reset(seed=seed), True, 0
             else:
                 chosen = actions.to_env(agent.scratch[:1])[0] if choices is None else choices[action]
                 observation, event[0:1], event[1:2], event[2:3], info = env.step(chosen)
@@ -220,25 +222,29 @@ class Learner:
             if function:
                 agent.sight.value[row] = own_features(function, observation, setup.size)
             if read_mask:
-                self._mask(row, read_mask(observation, info), length >= 0 and bool(event[1] or event[2]))
+                self._mask(row, read_mask(observation, info), event)
             if given:
-                self._give(row, observation, event[3:].clip(*bounds), length >= 0 and bool(event[1]))
+                self._give(row, observation, event[3:], bool(event[1]))
             action, length = loops.hear(agent, tiles, bounds, event, row, not function)
             if action == loops.IMPOSSIBLE:
-                raise self._fault(f"the reward {event[0]:g} and the observation {observation}, which cannot both be,")
+                outside = f"the observation {observation}, which is outside its space,"
+                raise self._fault(outside if abs(event[0]) < 1e300 else f"the reward {event[0]:g}")
             if (length < 0 and now["episodes"] >= episodes) or time.monotonic() >= until:
                 return
 
     def _fault(self, what: str) -> ActorError:
         return ActorError(f"The environment {self.setup.problem.name} gave {what} at step {self.now['steps'] + 1:,}.")
 
-    def _mask(self, row: int, mask: Any, ended: bool) -> None:
+    def _mask(self, row: int, mask: Any, event: np.ndarray) -> None:
+        """A last observation that allows nothing has no future, even if the episode was only cut short."""
         legal = self.agent.sight.legal[row]
         legal[:] = True if mask is None else self.setup.problem.spaces.actions.legal_combinations(np.asarray(mask))
         if not np.count_nonzero(legal):
-            if not ended:
-                raise self._fault("a mask with no legal action,")
-            legal[:] = True
+            if not (event[1] or event[2]):
+                raise self._fault("a mask with no legal action")
+            legal[:], event[1] = True, True
+        elif len(self.masks) and not event[1]:
+            self.masks[self.setup.row(event[3:])] |= legal
 
     def _give(self, row: int, observation: Any, numbers: np.ndarray, terminated: bool) -> None:
         setup, sight = self.setup, self.agent.sight
@@ -247,7 +253,7 @@ class Learner:
             if isinstance(policy, str) or (policy is not None and terminated):
                 table[row] = legal / np.count_nonzero(legal)
             elif policy is not None:
-                table[row] = policy(observation) if callable(policy) else policy[setup.row(np.nan_to_num(numbers))]
+                table[row] = policy(observation) if callable(policy) else policy[setup.row(numbers)]
                 if np.count_nonzero(table[row][~legal]):
                     raise UserError(f"A given policy takes an illegal action on the observation {observation}.")
         if len(sight.behaviour) and not isinstance(setup.behaviour, str):
@@ -266,21 +272,25 @@ class Learner:
 
     def state(self) -> dict[str, np.ndarray]:
         self.check_sound()
-        held = {name: getattr(self.agent, name) for name in _SAVED} | self.agent.memory._asdict()
-        held |= {"weights": self.weights, "legal": self.agent.sight.legal[: len(self.agent.memory.pairs)]}
+        agent, memory, size = self.agent, self.agent.memory, min(len(self.agent.memory.pairs), self.setup.size)
+        held = {name: getattr(agent, name) for name in _SAVED} | {"weights": self.weights, "masks": self.masks}
+        held |= {"pairs": memory.pairs[:size], "tried": memory.tried[: self.now["pairs"]], "outcomes": memory.outcomes}
+        held["legal"] = agent.sight.legal[:size]
         return {name: array.view(np.int64) if array.dtype.names else array for name, array in held.items()}
 
     def load(self, state: dict[str, np.ndarray]) -> None:
         """An episode that was going on is left. What a change of settings has made of another shape begins anew."""
-        agent = self.agent
-        if len(agent.memory.pairs) and len(state["outcomes"]):
-            self.agent = agent._replace(
-                memory=agent.memory._replace(outcomes=state["outcomes"].view(arrays.OUTCOME).copy())
-            )
-        held = {name: getattr(agent, name) for name in _SAVED} | agent.memory._asdict()
-        for name, array in (held | {"legal": agent.sight.legal[: len(agent.memory.pairs)]}).items():
+        agent, now = self.agent, self.now
+        for name, array in ({name: getattr(agent, name) for name in _SAVED} | {"masks": self.masks}).items():
             if (raw := array.view(np.int64) if array.dtype.names else array).shape == state[name].shape:
                 raw[...] = state[name]
-        self.now["length"] = -1
-        if not len(state["outcomes"]):
-            self.now["pairs"] = self.now["outcomes"] = 0
+        now["length"], size, tried = -1, len(state["pairs"]), state["tried"]
+        planning = size and len(agent.memory.pairs)
+        if planning and not self._finite:
+            agent.sight.legal[:size] = state["legal"]
+        if planning and agent.sight.legal[tried >> 32, tried & 0xFFFFFFFF].all():
+            agent.memory.pairs[:size], agent.memory.tried[: len(tried)] = state["pairs"].view(arrays.PAIR), tried
+            outcomes = state["outcomes"].view(arrays.OUTCOME).copy()
+            self.agent = agent._replace(memory=agent.memory._replace(outcomes=outcomes))
+        else:
+            now["pairs"] = now["outcomes"] = 0

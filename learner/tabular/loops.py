@@ -120,12 +120,12 @@ def _compiled(sources: str) -> Any:
         """
         now, sight, numbers, sound = agent.now[0], agent.sight, event[3:], len(sources) > 0 and abs(event[0]) < 1e300
         for d in range(len(numbers)):
-            sound &= bounds[0, d] <= numbers[d] <= bounds[1, d]
+            sound &= bounds[0, d] <= numbers[d] <= bounds[1, d] and (bounds[1, d] == 1e300 or numbers[d] % 1 == 0)
         if not sound:
             return IMPOSSIBLE, now.length
         if tiled:
             _tile(tiles, numbers, sight.index, row)
-        if agent.rule.planning_steps:  # it will come back to this observation, so that needs a row of its own
+        if agent.rule.planning_steps and not event[1]:  # it will come back to it, so that needs a row of its own
             lent, row = row, np.int64(sight.index[row, 0])  # type: ignore[assignment]
             for action in range(sight.legal.shape[1]):
                 sight.legal[row, action] = sight.legal[lent, action]

@@ -1,5 +1,6 @@
 """Any saved policy, deep ones too, beside the exact optimum of a task that has a model."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -64,8 +65,10 @@ class Oracle:
             errors = np.nan_to_num(values) - estimates[model.shown]
             found["value_error"] = float(np.sqrt(exact.on_policy_distribution(model, table) @ errors**2))
             if whole:
-                spread = exact.return_variance(model, table, gamma) + (values - value) ** 2
-                found["std"] = float(np.sqrt(model.start[begun] @ spread[begun]))
+                found["std"] = None
+                with suppress(UserError):  # a fair bet that is made for ever has a value, and no variance
+                    spread = exact.return_variance(model, table, gamma) + (values - value) ** 2
+                    found["std"] = float(np.sqrt(model.start[begun] @ spread[begun]))
         if whole and (self._limit or 1) * len(model.reward) <= _LONGEST_RECURSION:
             limit = self._limit
             returns = exact.evaluate_policy(model, table, 1, limit) if limit else chain.total(chain.rewards, 1)

@@ -46,6 +46,9 @@ class Problem:
         if isinstance(task, str):
             with blamed(f"The environment {task} cannot be made"):
                 return Problem(Recipe.find(EnvSettings(env=task, max_episode_steps=max_episode_steps)).make(), task)
+        if callable(task):
+            with blamed("The task cannot be made"):
+                task = task()
         if isinstance(task, Model):
             return Problem(ModelEnv(task), "the model")
         if not isinstance(task, gymnasium.Env):

@@ -19,7 +19,7 @@ class Learned:
     """
 
     def __init__(self, learner: Learner) -> None:
-        self._setup = learner.setup
+        self._setup, self._masks = learner.setup, learner.masks
         log, self.history = learner.take_episodes()
         self.returns, self.lengths, self.steps = log["total"], log["length"], int(learner.now["steps"])
         self.weights, self.settings = learner.weights, learner.setup.settings
@@ -41,14 +41,19 @@ class Learned:
             0
         )
 
-    @property
+    @cached_property
+    def _legal(self) -> np.ndarray:
+        return self._masks | ~self._masks.any(1, keepdims=True) if len(self._masks) else self._setup.legal
+
+    @cached_property
     def q(self) -> np.ndarray:
         """[states, actions], at minus infinity for what is known to be illegal."""
         if not self._setup.action_values:
             raise UserError(f"{self._setup.algorithm} has learned no action values.")
-        return np.where(self._setup.legal, self._table, -np.inf)
+        table = self._table
+        return np.where(self._legal, table, -np.inf)
 
-    @property
+    @cached_property
     def values(self) -> np.ndarray:
         """[states]: of the policy that was given, or else of the greedy one."""
         setup, table = self._setup, self._table
@@ -56,39 +61,52 @@ class Learned:
             return table[:, -1]
         return (self.policy * table).sum(1) if setup.predicts else self.q.max(1)
 
-    @property
+    @cached_property
     def policy(self) -> np.ndarray:
         """The greedy action in each state or, for a given policy or a softmax, probabilities [states, actions]."""
-        setup, table = self._setup, self._table
+        setup, table, actions = self._setup, self._table, self._setup.problem.spaces.actions
         if setup.predicts:
-            given = isinstance(setup.target, np.ndarray)
-            return setup.target if given else setup.legal / setup.legal.sum(1, keepdims=True)
+            return setup.target if isinstance(setup.target, np.ndarray) else self._legal / self._legal.sum(1)[:, None]
         if setup.action_values:
-            return self.q.argmax(1)
+            return actions.to_env(actions.combinations[self.q.argmax(1)] if actions.multiple else self.q.argmax(1))
         if setup.method.kind == "DPG":
-            return setup.problem.spaces.actions.to_env(table[:, : setup.actions])
-        return softmax(np.where(setup.legal, table[:, :-1], -np.inf), axis=1)
+            return actions.to_env(table[:, : setup.actions])
+        return softmax(np.where(self._legal, table[:, :-1], -np.inf), axis=1)
 
-    def value(self, observation: Any) -> float:
+    def _allowed(self, observation: Any, legal: Any) -> Any:
         setup = self._setup
-        if setup.table is not None:
-            return float(self.values[setup.row(setup.problem.numbers(observation))])
+        if legal is not None:
+            return setup.problem.spaces.actions.legal_combinations(np.asarray(legal, bool))
+        if setup.table is None and setup.problem.spaces.masked:
+            raise UserError("This task has masks, so `legal` is needed.")
+        return np.ones(setup.actions, bool) if setup.table is None else self._legal[self._row(observation)]
+
+    def _row(self, observation: Any) -> int:
+        return self._setup.row(self._setup.problem.numbers(observation))
+
+    def value(self, observation: Any, legal: Any = None) -> float:
+        """`legal` is the mask, where that is not known from the observation."""
+        setup = self._setup
+        if setup.table is not None and legal is None:
+            return float(self.values[self._row(observation)])
         outputs = self._outputs(observation)
-        if setup.action_values and setup.predicts:
-            return float(np.average(outputs, weights=setup.target(observation) if callable(setup.target) else None))
-        return float(outputs.max() if setup.action_values else outputs[-1])
+        if not setup.action_values:
+            return float(outputs[-1])
+        if callable(setup.target) or isinstance(setup.target, np.ndarray):
+            return float(
+                outputs
+                @ (setup.target(observation) if callable(setup.target) else setup.target[self._row(observation)])
+            )
+        allowed = outputs[self._allowed(observation, legal)]
+        return float(allowed.mean() if setup.predicts else allowed.max())
 
     def act(self, observation: Any, legal: Any = None) -> Any:
-        """The action that it rates highest, of those that are `legal`."""
+        """The action that it rates highest."""
         setup, actions = self._setup, self._setup.problem.spaces.actions
         if setup.predicts:
             raise UserError(f"{setup.algorithm} has predicted the values of a given policy, and learned none.")
-        scores = self._outputs(observation)[: setup.actions]
         if not actions.discrete:
-            return actions.to_env(scores[None])[0]
-        if legal is not None:
-            scores = np.where(actions.legal_combinations(np.asarray(legal, bool)), scores, -np.inf)
-        elif setup.table is not None:
-            scores = np.where(setup.legal[setup.row(setup.problem.numbers(observation))], scores, -np.inf)
-        best = scores[None].argmax(1)
+            return actions.to_env(self._outputs(observation)[None, : setup.actions])[0]
+        allowed = self._allowed(observation, legal)
+        best = np.where(allowed, self._outputs(observation)[: setup.actions], -np.inf)[None].argmax(1)
         return actions.to_env(actions.combinations[best])[0] if actions.multiple else int(actions.to_env(best)[0])

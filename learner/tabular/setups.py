@@ -12,10 +12,10 @@ from ...core import code
 from ...core.errors import UserError, suggest
 from ...core.features import MAX_LISTED, Coding, observations_of, own_features, stored_of
 from ...core.settings import validated
-from ...envs.finite.model import as_array
+from ...envs.finite.model import Model, as_array
 from ...envs.trial import blamed
 from ..methods import METHODS, Settings
-from . import chains
+from . import chains, exact
 from .problems import Problem
 from .projections import check_solvable
 
@@ -46,7 +46,8 @@ class Setup:
         if not self.coding.function and self.settings.features != "table":
             given = given | {"low": self.coding.low, "high": self.coding.high}  # so that a resumed run has the same
         self.size = self._size()
-        self.settings = self._with(given, defaults | self._learning_defaults(given))
+        self.settings = self._with(given, defaults | self._learning_defaults())
+        self._choose_step_sizes()
         self._check_learning()
         self.target, self.behaviour = self._policy("policy"), self._policy("behaviour")
         self._check_policies()
@@ -150,7 +151,10 @@ class Setup:
         return self.table.tiling().strides
 
     def row(self, numbers: np.ndarray) -> int:
-        return int((numbers - self.problem.ranges[0]) @ self._strides)
+        low, high, _ = self.problem.ranges
+        if numbers.shape != low.shape or not ((low <= numbers) & (numbers <= high) & (numbers % 1 == 0)).all():
+            raise UserError(f"{self.problem.name} has no observation {numbers.tolist()}, as its space says.")
+        return int((numbers - low) @ self._strides)
 
     @cached_property
     def matrix(self) -> sparse.csr_array:
@@ -199,15 +203,19 @@ class Setup:
     def one_hot(self) -> bool:
         return not self.coding.function and self.coding.tilings == 1
 
-    def _learning_defaults(self, given: dict[str, Any]) -> dict[str, Any]:
-        kind = self.method.kind
+    def _choose_step_sizes(self) -> None:
+        """A `step_size` of 0 averages."""
+        settings, kind = self.settings, self.method.kind
         length = self._sampled_features.power(2).sum(1).max() or 1 if self.coding.function else self.coding.tilings
+        share = 0.01 if kind in ("MONTE_CARLO", "REINFORCE") else 0.2 if self.action_values else 0.1
+        named = {"average": 0.0, "auto": 0.0 if kind == "MONTE_CARLO" and self.one_hot else share / length}
+        self.step_size = float(named.get(str(settings.step_size), settings.step_size))
+        self.actor_step_size = float(settings.actor_step_size or _ACTORS.get(kind, 0) / length)
+        falls = settings.step_size == "auto" and (self.step_size > 0) and not settings.actor_step_size
+        self.final_step_size = float(not falls if settings.final_step_size is None else settings.final_step_size)
+
+    def _learning_defaults(self) -> dict[str, Any]:
         defaults: dict[str, Any] = {"visits": "first" if self.one_hot else "every"}
-        if "step_size" not in given and not (kind == "MONTE_CARLO" and self.one_hot):
-            share = 0.01 if kind in ("MONTE_CARLO", "REINFORCE") else 0.2 if self.action_values else 0.1
-            defaults |= {"step_size": share / float(length), "final_step_size": 0.0}
-        if kind in _ACTORS and self.settings.actor_step_size is None:
-            given["actor_step_size"] = _ACTORS[kind] / float(length)
         if "forgetting" in self.method.keys:
             certain = self.problem.is_finite and np.diff(self.problem.model_at(0).offsets).max() == 1
             defaults["forgetting"] = 1.0 if certain else 0.1 * (self.algorithm == "dyna-q-plus")
@@ -215,8 +223,8 @@ class Setup:
 
     def _check_learning(self) -> None:
         settings, keys = self.settings, self.method.keys.split()
-        if "step_size" in keys and settings.step_size is None and (not self.one_hot or self.method.kind in _ACTORS):
-            raise UserError("step_size=null averages samples, which only values in a table or in groups can do.")
+        if "step_size" in keys and not self.step_size and (not self.one_hot or self.method.kind in _ACTORS):
+            raise UserError("step_size=average needs values in a table or in groups.")
         if "visits" in keys and settings.visits == "first" and not self.one_hot:
             raise UserError("visits=first needs a table or groups: other features do not say when a state comes again.")
         for key in (key for key in ("initial_value", "initial_policy") if getattr(settings, key)):
@@ -237,7 +245,10 @@ class Setup:
         held = self._given(key)
         if held is None or isinstance(held, str):
             if held not in (None, UNIFORM):
-                raise UserError(f"{key}={held} is not valid. Use uniform, a run, file.py:function or a list.")
+                raise UserError(
+                    f"{key}={held} is not valid. Use uniform, a run, file.py:function or a list. Outside "
+                    "train(), give a run as load_policy(run).act."
+                )
             return held
         name = "the policy" if key == "policy" else "the behaviour policy"
         if callable(held):
@@ -245,15 +256,18 @@ class Setup:
             def answer(observation: Any) -> np.ndarray:
                 with blamed(f"{name.capitalize()} {code.short(str(getattr(self.settings, key)))} failed"):
                     chosen = np.asarray(held(observation))
-                first = self.problem.spaces.actions.low[0] * (chosen.ndim == 0)
-                return chains.policy_table([chosen - first], np.ones((1, self.actions), bool), name)[0]
+                return chains.policy_table([self._from_zero(chosen, 0)], np.ones((1, self.actions), bool), name)[0]
 
             if self.table is None:
                 return answer
             return chains.policy_table([*map(answer, self.observations(self.table.listed()))], self.legal, name)
         if self.table is None:
             raise UserError(f"The observations of {self.problem.name} cannot be listed, so {key} must be a function.")
-        return chains.policy_table(held, self.legal, name)
+        return chains.policy_table(self._from_zero(as_array(getattr(held, "policy", held), key), 1), self.legal, name)
+
+    def _from_zero(self, given: np.ndarray, dimensions: int) -> np.ndarray:
+        """Actions, which have so many dimensions, are the environment's own. Probabilities have one more."""
+        return given - self.problem.spaces.actions.low[0] * (given.ndim == dimensions)
 
     def _check_policies(self) -> None:
         problem, settings, target, behaviour = self.problem, self.settings, self.target, self.behaviour
@@ -267,10 +281,24 @@ class Setup:
                 live[problem.model_at(0).shown[problem.model_at(0).terminal]] = False
             if isinstance(target, np.ndarray) or not problem.spaces.masked or problem.is_finite:
                 check_coverage(live & (target > 0) if isinstance(target, np.ndarray) else live, behaviour)
-        solved = self.method.kind == "exact"
-        if settings.gamma == 1 and (self.predicts if solved else problem.is_finite and problem.changing is None):
-            starts = problem.model.starting_at(None) if self.option("exploring_starts") else problem.model
-            chains.check_ends(starts, target if isinstance(target, np.ndarray) else None)
+        if problem.changing is None and (problem.is_finite or self.method.kind == "exact"):
+            self._check_endings(problem.model.starting_at(None) if self.option("exploring_starts") else problem.model)
+
+    def _check_endings(self, model: Model) -> None:
+        kind, (target, acting) = (
+            self.method.kind,
+            (self.target, self.target if self.behaviour is None else self.behaviour),
+        )
+        if self.settings.gamma == 1 and (self.predicts or kind != "exact"):
+            chains.check_ends(model, target if isinstance(target, np.ndarray) else None)
+        if (
+            self.settings.gamma == 1
+            and not self.predicts
+            and (kind == "exact" or (model.reward * model.going_on > 0).any())
+        ):
+            exact.check_solvable(model)
+        if kind in ("MONTE_CARLO", "REINFORCE") and not (self.settings.max_episode_steps or self.problem.limit):
+            chains.check_episodic(model, acting if isinstance(acting, np.ndarray) else None, self.algorithm)
 
 
 def check_coverage(needed: np.ndarray, behaviour: np.ndarray, observation: Any = None) -> None:

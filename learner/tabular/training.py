@@ -1,25 +1,28 @@
 """These methods as a run needs them: a stretch of work at a time, metrics, a state to save, and a policy."""
 
+import copy
 import dataclasses
 import math
 import time
+import zlib
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ...actors.saved import SavedPolicy
+from ...core.errors import UserError
 from ...core.networks import ILLEGAL, Architecture
 from ...core.settings import NetworkSettings
 from ...core.snapshots import Snapshot
 from ..tally import GROWTH, RECENT_EPISODES, Tally
 from . import chains, exact
-from .learners import Learner
+from .learners import NEVER, Learner
 from .oracle import Oracle
 from .results import Learned
 from .setups import Setup
 
-_JUDGED = 200_000  # outcomes, up to which each row of metrics has exact values
+_JUDGING = 0.2  # the share of a run's time, beyond a second, that exact values in its metrics may take
 _MOST_RECENT = 10_000  # episodes
 _LEAST_STEPS = 100  # in the first stretch
 
@@ -27,7 +30,9 @@ _LEAST_STEPS = 100  # in the first stretch
 def architecture_of(setup: Setup) -> tuple[Architecture, dict[str, tuple[int, ...]]]:
     """With its weights' shapes. Where it can, it has a table in the place of the user's code."""
     coding, size = setup.coding, setup.size
-    if setup.table is not None and (coding.function or isinstance(setup.target, np.ndarray)):
+    if setup.table is not None and (
+        coding.function or (setup.predicts and (setup.action_values or isinstance(setup.target, np.ndarray)))
+    ):
         coding, size = setup.table, math.prod(setup.table.counts)
     by_value = setup.action_values and not setup.predicts
     outputs = setup.actions if by_value else 1 + setup.actions * (1 + (setup.method.kind == "DPG"))
@@ -48,7 +53,7 @@ class Training:
 
     def __init__(self, setup: Setup, copies: int) -> None:
         self.setup, self.tally, self._copies = setup, Tally(), copies
-        self._architecture = architecture_of(setup)[0]
+        self._architecture, self._judging = architecture_of(setup)[0], 0.0
 
     def _work(self, steps: float, until: float) -> None:
         raise NotImplementedError
@@ -70,19 +75,22 @@ class Training:
 
     @property
     def limit_reached(self) -> str | None:
-        return "convergence" if self.converged else self.tally.limit_reached(self.setup.settings.stop, RECENT_EPISODES)
+        if self.converged:
+            return "sweeps" if self.setup.predicts and self.setup.settings.sweeps else "convergence"
+        return self.tally.limit_reached(self.setup.settings.stop, RECENT_EPISODES)
 
     @cached_property
     def _oracle(self) -> Oracle | None:
         problem = self.setup.problem
         known = problem.has_model and (problem.is_finite or self.setup.method.kind == "exact")
-        small = known and len(problem.model.reward) <= _JUDGED and problem.model.states <= chains.SMALL
+        small = known and problem.model.states <= chains.SMALL
         return Oracle(problem.model, self.setup.settings.gamma, None) if small else None
 
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self, saving: bool) -> dict[str, Any]:
         row = self.tally.metrics(game=False) | self._metrics()
-        if self._oracle is not None:
-            found = self._oracle.judge(SavedPolicy(self.snapshot()), whole=False)
+        if self._oracle is not None and (saving or self._judging <= 1 + _JUDGING * self.tally.seconds):
+            began, found = time.monotonic(), self._oracle.judge(SavedPolicy(self.snapshot()), whole=False)
+            self._judging += time.monotonic() - began
             row |= {"exact_value": found["value"], "exact_gap": found["gap"], "value_error": found["value_error"]}
         return row
 
@@ -118,10 +126,12 @@ class Solving(Training):
         while not self.converged and tally.env_steps < steps:
             if iteration is None:
                 self._values = exact.evaluate_policy(self._model, self._target, settings.gamma, settings.sweeps)
-                tally.updates, self.converged = settings.sweeps or 1, True
+                tally.updates, self.converged = tally.updates + (settings.sweeps or 1), True
             else:
+                before = iteration.swept
                 iteration.step()
-                tally.updates, self._values, self.converged = iteration.swept, iteration.values, iteration.converged
+                tally.updates += iteration.swept - before
+                self._values, self.converged = iteration.values, iteration.converged
             tally.env_steps = tally.updates * self._model.states
             if time.monotonic() >= until:
                 return
@@ -149,15 +159,14 @@ class Solving(Training):
 
     def state(self) -> dict[str, Any]:
         held = ("values", "policy", "iterations", "swept", "change") if self._iteration else ()
-        return super().state() | {name: getattr(self._iteration, name) for name in held}
+        iteration = {name: getattr(self._iteration, name) for name in held}
+        return super().state() | {"iteration": iteration, "model": self._model.digest}
 
     def load(self, state: dict[str, Any]) -> None:
-        """It finds out anew whether it has converged, since the tolerance may have changed."""
-        if self._iteration is not None:
-            super().load(state)
-            vars(self._iteration).update(
-                {name: np.array(held) if np.ndim(held) else held for name, held in state.items() if name != "tally"}
-            )
+        """It finds out anew whether it has converged. With another model, it begins anew."""
+        super().load(state)
+        if self._iteration is not None and state["model"] == self._model.digest:
+            vars(self._iteration).update(copy.deepcopy(state["iteration"]))
             self._values = self._iteration.values
 
 
@@ -169,9 +178,10 @@ class Sampling(Training):
 
     def _work(self, steps: float, until: float) -> None:
         learner, tally, stop = self._learner, self.tally, self.setup.settings.stop
-        learner.now["spent"] = tally.seconds / stop.seconds if stop.seconds else 0
+        learner.now["spent"] = stop.progress(tally.seconds, 0, tally.episodes) or 0
+        episodes = min(stop.episodes, tally.episodes + 1 + stop.episodes // 100) if stop.episodes else NEVER
         try:
-            learner.run(steps, until=until)
+            learner.run(steps, episodes, until)
         finally:
             tally.env_steps, tally.updates = int(learner.now["steps"]), int(learner.now["updates"])
             log = learner.take_episodes()[0]
@@ -182,7 +192,7 @@ class Sampling(Training):
 
     def _metrics(self) -> dict[str, Any]:
         setup, now = self.setup, self._learner.now
-        names = ["step_size"] * bool(setup.settings.step_size) + ["epsilon"] * (not setup.predicts)
+        names = ["step_size"] * bool(setup.step_size) + ["epsilon"] * (not setup.predicts)
         return {name: float(now[name]) for name in names if name in setup.method.keys.split()}
 
     def _saved(self) -> tuple[np.ndarray, dict[str, Any]]:
@@ -203,8 +213,17 @@ class Sampling(Training):
         return weights, {"kind": "categorical", "draws": hidden}  # where states look alike, the best policy is random
 
     def state(self) -> dict[str, Any]:
-        return super().state() | self._learner.state()
+        return super().state() | self._learner.state() | {"target": self._target_digest}
+
+    @property
+    def _target_digest(self) -> int:
+        target = self.setup.target
+        return zlib.crc32(np.ascontiguousarray(target.round(9))) if isinstance(target, np.ndarray) else 0
 
     def load(self, state: dict[str, Any]) -> None:
+        if state["target"] != self._target_digest:
+            raise UserError(
+                f"policy={self.setup.settings.policy} has changed since this run began to predict it. Start a new run."
+            )
         super().load(state)
         self._learner.load(state)

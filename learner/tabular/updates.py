@@ -49,6 +49,11 @@ def learn(agent: Agent, row: int, column: int, target: float, weight: float) -> 
     if agent.rule.step_size == 0 and weight > 0:
         agent.counts[agent.sight.index[row, 0], column] += weight
         step = weight / agent.counts[agent.sight.index[row, 0], column]
+    elif weight > 1:  # an importance ratio can be so large that the step would pass its target
+        length = 0.0
+        for i in range(agent.sight.index.shape[1]):
+            length += agent.sight.value[row, i] ** 2
+        step = min(step, max(now.step_size, 1 / length))
     nudge(agent, row, column, step * error)
     now.updates += 1
     return error
