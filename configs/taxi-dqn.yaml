@@ -3,14 +3,13 @@ env: Taxi-v3
 algorithm: dqn
 actors: 0
 stop:
-  env_steps: 150_000
+  env_steps: 300_000
 envs: 16
 network:
   hidden: [64]
-n_step: 1
 loss: mse
 epsilon_high: 0.5
 epsilon_low: 0.1
 learning_rate: 5e-3
 batch_size: 256
-target_every: 32
+target_every: 8
