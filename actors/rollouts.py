@@ -57,7 +57,7 @@ class Rollouts:
             self._view, self._memory = self._batch.start(self._rng), None
         self._used = True
         first = view = self._view
-        if self._memory is None and (size := network.network.architecture.state_size):
+        if self._memory is None and (size := network.state_size):
             self._memory = np.zeros((self._batch.copies, size), np.float32)
         output, memory = network.step(view.observation, self._memory, valued)
         outputs, actions, steps, memories, at_the_end = [output], [], [], [], []

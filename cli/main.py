@@ -266,7 +266,7 @@ def list_presets() -> None:
 
     for name, path in presets().items():
         print(f"{name:<27}{path.read_text('utf-8').splitlines()[0].removeprefix('# ')}")
-    print("\nOr: offbook train env=ENV algorithm=dqn|ppo|alphazero")
+    print("\nOr: offbook train env=ENV algorithm=a2c|alphazero|ddpg|dqn|impala|ppo|reinforce|sac|td3|trpo")
     print(
         textwrap.fill(f"With a table or linear features: algorithm={' | '.join(METHODS)}", 120, break_on_hyphens=False)
     )
@@ -292,7 +292,7 @@ def show_settings(
 
 @app.command()
 def copy(
-    algorithm: Annotated[str, typer.Argument(help="dqn, ppo or alphazero.")],
+    algorithm: Annotated[str, typer.Argument(help="A deep one, such as ppo.")],
     file: Annotated[Path, typer.Argument(metavar="FILE.py")],
 ) -> None:
     """Copy a built-in algorithm to a file, to edit and train with algorithm=FILE.py."""

@@ -55,6 +55,10 @@ def setting_names(model: type[BaseModel]) -> Iterable[str]:
             yield name
 
 
+def unused_in(model: type[RunSettings]) -> set[str]:
+    return model.model_construct(env="", algorithm="").unused
+
+
 def check_known(flat: Flat, model: type[BaseModel], owner: str, unused: Container[str] = ()) -> None:
     known = [name for name in setting_names(model) if name.partition(".")[0] not in unused]
     free = tuple(f"{name}." for name in known if f"{name}." in references.ARGUMENTS or _is_dictionary(model, name))
@@ -116,7 +120,7 @@ def resolve(flat: Flat, kept: Code | None = None, resumed: Snapshot | None = Non
 
 def _resolve(flat: Flat, inherited: Flat, gathered: Code, resumed: Snapshot | None) -> Job:
     module, name = find_algorithm(flat["algorithm"]), code.short(flat["algorithm"])
-    check_known(flat, module.Settings, name, module.Settings.model_construct().unused)
+    check_known(flat, module.Settings, name, unused_in(module.Settings))
     task = find_task(validate(EnvSettings, flat))
     check_one_hot(task.spaces, code.short(flat["env"]))
     with nullcontext() if name in ALGORITHMS else blamed(f"{name} failed"):

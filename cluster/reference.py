@@ -18,6 +18,7 @@ from ..envs.games import game_spaces, make_game
 from ..learner import methods
 from ..learner.algorithms import ALGORITHMS, AlgorithmModule, find_algorithm
 from ..learner.methods import METHODS, unused_by
+from .config import unused_in
 
 EVERY = (*ALGORITHMS, *METHODS)
 _NUMBER = {"type": "string", "pattern": r"^[-+]?[0-9][0-9_.]*([eE][-+]?[0-9]+)?$"}  # how an editor reads 1_000_000
@@ -136,7 +137,10 @@ def markdown(algorithms: tuple[str, ...] = EVERY) -> str:
     ]
     for name in (name for name in algorithms if name not in METHODS):
         module = find_algorithm(name)
-        sections += [f"## {name.rpartition('/')[2]}", _table(module.Settings, _suited(module), shared)]
+        sections += [
+            f"## {name.rpartition('/')[2]}",
+            _table(module.Settings, _suited(module), shared, unused_in(module.Settings)),
+        ]
     if tabular := [name for name in algorithms if name in METHODS]:
         sections += _tabular(tabular)
     return "\n\n".join(sections) + "\n"

@@ -23,7 +23,7 @@ class Inference:
     def __init__(self, architecture: Architecture, device: torch.device = CPU, precision: Precision = "auto") -> None:
         with torch.random.fork_rng(devices=[]):  # the initial weights are never used: leave the caller's stream alone
             self.network = Network(architecture).place(device, precision).eval().requires_grad_(False)
-        self._device = device
+        self._device, self.state_size = device, architecture.state_size
         self._forward: Any = self.network.graphed(self.network) if device.type == "cuda" else self.network
         self._dense: Dense | None = None
         self.wide_head: tuple[np.ndarray, np.ndarray] | None = None  # a game's weight and bias, to apply to `features`

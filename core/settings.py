@@ -162,7 +162,7 @@ class RunSettings(EnvSettings):
     FIXED: ClassVar[tuple[str, ...]] = ("env", "algorithm", "seed", "network", "atari", "start_from", "muon")
 
     algorithm: str
-    """`dqn`, `ppo`, `alphazero`, a [tabular one](tabular.md), or a module of your own: `my_ppo.py`"""
+    """`ppo`, `dqn`, `sac`, `alphazero`, [another](choosing.md), or a module of your own: `my_ppo.py`"""
     seed: NonNegativeInt = 0
     """Of the weights, the environments and all sampling"""
     start_from: str | None = None

@@ -61,8 +61,8 @@ def defaults(spaces: Spaces) -> dict[str, Any]:
 
 
 def architecture(settings: ContinuousSettings, spaces: Spaces) -> Architecture:
-    shape = {"critics": settings.critics, "normalise": settings.normalise_observations}
-    return Architecture(spaces=spaces, network=settings.network, head="actor-q", **shape)  # type: ignore[arg-type]
+    critics, normalise = settings.critics, settings.normalise_observations
+    return Architecture(spaces=spaces, network=settings.network, head="actor-q", critics=critics, normalise=normalise)
 
 
 def plan(settings: ContinuousSettings, spaces: Spaces) -> Plan:

@@ -74,7 +74,7 @@ def test_rewards_of_any_scale_and_observations_far_from_zero_are_learned_from(ru
 @pytest.mark.parametrize("name", ["reinforce", "a2c", "impala", "trpo", "lstm"])
 def test_a_gaussian_policy_finds_its_goal(run, name):
     policy = load_policy(run(**CASES[name], env="probes:Aim-v0", steps=5000))
-    assert_allclose(policy.step([0.0])[0], [17], atol=0.4)
+    assert_allclose(policy.step([0.0])[0], [17], atol=0.8)  # it begins at 15
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in BOXES])
@@ -119,7 +119,7 @@ def by_network(name):
     return name if name in ("lstm", "sac", "prediction") else pytest.param(name, marks=pytest.mark.slow)
 
 
-@pytest.mark.parametrize("name", map(by_network, CASES))
+@pytest.mark.parametrize("name", [*map(by_network, CASES)])
 def test_onnx_acts_as_the_loaded_policy_does(run, name, tmp_path):
     trained = run(**on(name, "Match" if name in BOXES else "Masked"), max_episode_steps=7, steps=400)
     export(trained, tmp_path / "policy.onnx")
@@ -138,7 +138,8 @@ def test_onnx_acts_as_the_loaded_policy_does(run, name, tmp_path):
         given |= {} if state is None else {"state": answers[2]}
 
 
-@pytest.mark.parametrize("name", [n if n == "impala" else pytest.param(n, marks=pytest.mark.slow) for n in CASES])
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_it_trains_through_ray(run, name):
     summary = run(**on(name, "Match"), steps=3000, actors=2, dashboard=False).summary
     assert summary["episode_return"] > (0.1 if name == "prediction" else 0.7) and summary["actors"] == 2

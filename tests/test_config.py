@@ -135,7 +135,10 @@ def test_an_existing_run_or_any_other_folder_with_files_is_never_overwritten(run
 
 @pytest.mark.parametrize("preset", presets())
 def test_every_preset_trains(run, preset, device):
-    smaller = {"learning_starts": 200, "replay_capacity": 5000} if "dqn" in preset or "zero" in preset else {}
+    if "cheetah" in preset:
+        pytest.importorskip("mujoco")
+    replays = preset.endswith(("dqn", "zero", "ddpg", "td3", "sac"))
+    smaller = {"learning_starts": 200, "replay_capacity": 5000} if replays else {}
     smaller |= {"batch_size": 64, "games": 4, "search": {"simulations": 2}} if "alphazero" in preset else {}
     if sources.read_source(preset)["algorithm"] not in ALGORITHMS:
         device = "cpu"

@@ -104,6 +104,7 @@ def test_after_sigkill_of_the_driver_nothing_is_left_and_the_same_command_goes_o
     assert_sound(run)
 
 
+@pytest.mark.slow
 def test_a_run_is_scaled_while_it_starts_and_says_so_when_ray_itself_dies(tmp_path):
     run = Run(tmp_path / "run")
     with started("train", "cartpole-ppo", "actors=2", "dashboard=false", "stop=null", "--out", run.path) as driver:
@@ -164,6 +165,7 @@ def test_a_hung_environment_is_replaced_one_that_prints_is_cut_off_and_one_that_
     assert_sound(Run(tmp_path / "run"))
 
 
+@pytest.mark.slow
 def test_an_actor_that_alone_cannot_reach_redis_is_named_and_not_waited_for_in_silence(tmp_path, redis_server):
     words = "env=probes:Partitioned", "algorithm=ppo", "envs=1", "actors=1", "dashboard=false", "faults.restarts=0"
     result = command("train", *words, REDIS, "--out", tmp_path / "run")

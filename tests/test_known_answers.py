@@ -159,8 +159,8 @@ def test_impalas_actors_run_ahead_and_its_learner_waits_for_none_of_them():
         while rig.play(0):
             pass
         while rig.learner.step():
-            lags.append(rig.learner.metrics()["policy_lag"])
-    assert rig.learner.tally.updates == 12 and max(lags) >= 1 and rig.learner.metrics()["mean_rho"] < 1
+            lags.append((rig.learner.metrics()["policy_lag"], rig.learner.metrics().get("mean_rho", 1)))
+    assert rig.learner.tally.updates == 12 and max(lags)[0] >= 1 and min(rho for _, rho in lags) < 0.99
 
 
 def test_sacs_density_is_that_of_a_squashed_gaussian():

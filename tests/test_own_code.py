@@ -379,6 +379,8 @@ def test_a_trunk_that_does_not_fit_is_named(project, edit, message):
 def test_a_copy_of_a_built_in_algorithm_gives_the_same_bits(project, run, name):
     (project / f"{name}.py").write_text(source_of(name).read_text())
     preset, smaller = ("tictactoe-alphazero", {"games": 16}) if name == "alphazero" else (f"cartpole-{name}", {})
+    if name in ("ddpg", "td3", "sac"):
+        preset, smaller = f"pendulum-{name}", {"learning_starts": 1300}
     runs = (run(preset, algorithm=which, steps=1300, **smaller) for which in (name, f"{name}.py"))
     original, copied = (weights_of(load_policy(trained).network.network) for trained in runs)
     assert (original == copied).all()

@@ -81,7 +81,11 @@ def test_a_local_run_tries_to_contact_no_other_address(tmp_path):
     assert not (home / "ray_bootstrap_config.yaml").exists()
 
 
-@pytest.mark.parametrize("words", [("cartpole-ppo", "lag=1"), ("cartpole-dqn", REDIS)], ids=["ppo", "dqn"])
+@pytest.mark.parametrize(
+    "words",
+    [("cartpole-impala",), pytest.param(("cartpole-ppo", "lag=1"), marks=pytest.mark.slow), ("cartpole-dqn", REDIS)],
+    ids=["impala", "ppo", "dqn"],
+)
 def test_two_actors_learn_cartpole(tmp_path, words, device):
     (tmp_path / "learner.py").write_text("raise SystemExit('the wrong module')")
     result = command(

@@ -1,6 +1,7 @@
 """From an environment's steps, through rows, to what the learner samples."""
 
 import dataclasses
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -62,6 +63,9 @@ class Film(Batch):
         pass
 
 
+BLANK = SimpleNamespace(state_size=0, step=lambda seen, *others: (np.zeros((len(seen), 2), np.float32), None))
+
+
 @given(st.integers(0, 2**32), st.integers(1, 4), st.integers(1, 6), st.integers(1, 5), st.integers(0, 200))
 def test_samples_are_the_steps_that_were_played(seed, stack, rollout, n_step, spare):
     rng, copies = np.random.default_rng(seed), 3
@@ -71,7 +75,7 @@ def test_samples_are_the_steps_that_were_played(seed, stack, rollout, n_step, sp
     replay = Trajectories(films[0].spaces.observations, 2 * copies * (rollout + 1) * (1 + stack) + spare, CPU)
     for sequence in range(30):
         actor = int(rng.random() < 0.2)  # one is slow, so its earlier rows may be gone when it next sends
-        *_, (steps, columns, _) = actors[actor].collect(lambda seen: np.zeros((len(seen), 2), np.float32), RANDOM)
+        *_, (steps, columns, _) = actors[actor].collect(BLANK, RANDOM)
         replay.add(Chunk(Stamp(actor, 0, sequence, 1), steps, columns), np.ones(len(columns["start"])))
         played = films[0].steps | films[1].steps
         if replay.total <= replay.capacity:

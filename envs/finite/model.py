@@ -193,7 +193,7 @@ class Model:
     @cached_property
     def digest(self) -> int:
         held = self.offsets, self.next_state, self.probability, self.reward, self.terminated
-        return functools.reduce(lambda so_far, array: zlib.crc32(array, so_far), held, 0)
+        return functools.reduce(lambda so_far, array: zlib.crc32(array.data, so_far), held, 0)
 
     @cached_property
     def rewards(self) -> np.ndarray:

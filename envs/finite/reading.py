@@ -172,7 +172,7 @@ def _check_in_play(env: gymnasium.Env, name: str, model: Model) -> None:
         seen, reward, terminated, truncated, _ = env.step(action)
         chances, after, paid, ended = np.array(model.outcomes(state, action)).T
         reached = (ended > 0) if terminated else (after == seen) & (model.terminal[int(seen)] | (ended == 0))
-        if not (fits := reached & np.isclose(paid, reward)).any():
+        if not (fits := reached & np.isclose(paid, float(reward))).any():
             raise UserError(
                 f"{name} does not follow its table P: action {action} in state {state} led to state {seen}, with "
                 f"reward {reward}{' and an ending' * bool(terminated)}."

@@ -81,7 +81,8 @@ class Algorithm:
     def __init__(self, settings: Settings, network: Network, optimiser: Adam, rng: np.random.Generator) -> None:
         self.settings, self.network, self.rng = settings, network, rng
         self.distribution, self.scale = on_policy.prepare(network), RewardScale(settings, network)
-        self.parameters, self._critic = network.policy_parameters(), optimiser.part(network.value_parameters())
+        self.parameters: list[torch.Tensor] = [*network.policy_parameters()]
+        self._critic = optimiser.part(network.value_parameters())
         self._chunks: list[Columns] = []
 
     def add(self, chunk: Chunk) -> None:

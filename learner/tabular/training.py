@@ -218,7 +218,7 @@ class Sampling(Training):
     @property
     def _target_digest(self) -> int:
         target = self.setup.target
-        return zlib.crc32(np.ascontiguousarray(target.round(9))) if isinstance(target, np.ndarray) else 0
+        return zlib.crc32(target.round(9).tobytes()) if isinstance(target, np.ndarray) else 0
 
     def load(self, state: dict[str, Any]) -> None:
         if state["target"] != self._target_digest:

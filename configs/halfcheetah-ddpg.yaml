@@ -1,0 +1,7 @@
+# Teach MuJoCo's cheetah to run with DDPG, in half an hour. It needs the extra mujoco
+env: HalfCheetah-v5
+algorithm: ddpg
+stop:
+  seconds: 1800
+learning_starts: 10_000
+final_learning_rate: 0.2

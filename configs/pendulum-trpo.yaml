@@ -1,0 +1,12 @@
+# Swing a pendulum up with TRPO
+env: Pendulum-v1
+algorithm: trpo
+actors: 0
+stop:
+  env_steps: 100_000
+envs: 16
+rollout: 64
+gamma: 0.92
+gae_lambda: 0.9
+max_kl: 0.02
+learning_rate: 3e-3
