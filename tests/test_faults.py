@@ -39,7 +39,6 @@ EVERY = list(itertools.product(TITLES, SIGNALS))
 QUICK = [
     ("ppo", "redis=null", [("actor", "freeze"), ("store", "kill")]),
     ("dqn", REDIS, [("store", "kill"), ("actor", "kill"), ("learner", "kill")]),
-    ("alphazero", "redis=null", [("learner", "freeze"), ("actor", "kill")]),
 ]
 WHOLE = [pytest.param(name, store, EVERY, marks=pytest.mark.slow) for name in RUNS for store in ("redis=null", REDIS)]
 

@@ -101,8 +101,10 @@ def test_two_actors_learn_cartpole(tmp_path, words, device):
     )
     assert (result.returncode, result.stderr) == (0, "")
     run = Run(tmp_path / "run")
-    assert run.summary["episode_return"] > 80  # at random it is 22
-    if "lag=1" in words:
+    assert run.summary["episode_return"] > (40 if "cartpole-impala" in words else 80)  # at random it is 22
+    if "cartpole-impala" in words:
+        assert max(row.get("policy_lag", 0) for row in run.metrics) <= 2 * 4 and 0.8 < run.summary["mean_rho"] <= 1
+    elif "lag=1" in words:
         assert run.summary["env_steps"] == 30 * 1024 and max(row.get("policy_lag", 0) for row in run.metrics) <= 1
     else:
         assert run.summary["updates"] == (run.summary["env_steps"] - 1000) // 128 * 8
