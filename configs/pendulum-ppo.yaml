@@ -4,8 +4,9 @@ algorithm: ppo
 actors: 0
 stop:
   env_steps: 100_000
-envs: 16
+envs: 8
 rollout: 64
-gamma: 0.92
+minibatch_size: 128
+gamma: 0.95
 gae_lambda: 0.9
 learning_rate: 2e-3

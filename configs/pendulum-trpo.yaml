@@ -6,7 +6,8 @@ stop:
   env_steps: 100_000
 envs: 16
 rollout: 64
-gamma: 0.92
-gae_lambda: 0.9
-max_kl: 0.02
+gamma: 0.95
+gae_lambda: 0.8
+max_kl: 0.04
+entropy_weight: 0.05
 learning_rate: 3e-3

@@ -28,7 +28,7 @@ class Settings(OnPolicySettings):
     """1 is the n-step return, to the end of the rollout. 0 is the one-step actor-critic"""
     objective: Literal["discounted", "average"] = "discounted"
     """`average` is the reward for each step, in a continuing task. It ignores `gamma`, and an ending is just a step"""
-    average_step_size: float = Field(0.02, gt=0, le=1)
+    average_step_size: float = Field(0.1, gt=0, le=1)
     """How far each batch moves the estimate of that average. It decays with the learning rate"""
     all_actions: bool = False
     """The gradient sums over all actions, by a learned Q, in the place of the one that was taken"""

@@ -25,7 +25,7 @@ architecture = on_policy.architecture
 
 class Settings(OnPolicySettings):
     max_kl: PositiveFloat = 0.01
-    """No update's mean KL divergence from the policy that played is larger"""
+    """No update's mean KL divergence from the policy that played is larger. It decays as `learning_rate` does"""
     cg_iterations: int = Field(10, ge=1, le=10_000)
     """Of conjugate gradient"""
     damping: NonNegativeFloat = 0.1
@@ -79,7 +79,7 @@ class Algorithm:
     replay = None
 
     def __init__(self, settings: Settings, network: Network, optimiser: Adam, rng: np.random.Generator) -> None:
-        self.settings, self.network, self.rng = settings, network, rng
+        self.settings, self.network, self.optimiser, self.rng = settings, network, optimiser, rng
         self.distribution, self.scale = on_policy.prepare(network), RewardScale(settings, network)
         self.parameters: list[torch.Tensor] = [*network.policy_parameters()]
         self._critic = optimiser.part(network.value_parameters())
@@ -128,6 +128,7 @@ class Algorithm:
     ) -> Metrics:
         """The natural gradient's step to the KL limit, shortened until it is within that limit and gains."""
         settings, distribution = self.settings, self.distribution
+        limit = settings.max_kl * self.optimiser.learning_rate / settings.learning_rate  # or noise would never settle
         old = (policy := self._policy(observations, legal)).detach()
         old_log_prob = distribution.log_prob(old, action)
 
@@ -141,7 +142,7 @@ class Algorithm:
             some = self.rng.permutation(len(old))[: math.ceil(settings.fisher_share * len(old))].tolist()
             policy = self._policy(observations[some], None if legal is None else legal[some])
         direction = conjugate_gradient(product := self.fisher(policy), gradient, settings.cg_iterations)
-        step = direction * (2 * settings.max_kl / (direction @ product(direction))).sqrt()
+        step = direction * (2 * limit / (direction @ product(direction))).sqrt()
 
         found: Metrics = {"entropy": distribution.entropy(old), "kl": 0.0, "gain": 0.0, "step_share": 0.0}
         with torch.no_grad():
@@ -149,7 +150,7 @@ class Algorithm:
             for share in (0.8**tried for tried in range(settings.backtracks)):
                 torch._foreach_copy_(self.parameters, self._shaped(origin + share * step))
                 kl, gain = distribution.kl(old, new := self._policy(observations, legal)), surrogate(new) - before
-                if kl <= settings.max_kl and gain > 0:
+                if kl <= limit and gain > 0:
                     return found | {"kl": kl, "gain": gain, "step_share": share}
             torch._foreach_copy_(self.parameters, self._shaped(origin))
         return found
