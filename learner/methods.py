@@ -27,7 +27,7 @@ class Settings(RunSettings):
     step_size: PositiveFloat | Literal["auto", "average"] = "auto"
     """α, or `average` for the mean of the samples. `auto` suits the features; for tabular Monte Carlo it averages"""
     final_step_size: Fraction | None = None
-    """The share of each step size that a linear decay leaves at the end of the budget. Null is 0 for `auto`, else 1"""
+    """The share of step sizes that a linear decay leaves at the budget's end. Null is 1 if one is given, or else 0"""
     actor_step_size: PositiveFloat | None = None
     """The policy's α. Null suits the features"""
     initial_value: float = 0.0

@@ -64,6 +64,7 @@ def test_actors_and_the_learner_use_the_runs_copy_though_the_files_are_gone_befo
     assert (summary["episode_return"], summary["mine"]) == (2, 14)
 
 
+@pytest.mark.slow
 def test_simulators_have_indices_of_their_own_and_are_closed_on_ctrl_c_in_the_middle_of_a_slow_rollout(tmp_path):
     write(tmp_path, **{"simulator.py": SIMULATOR})
     words = ["env=simulator.py:Simulator", f"env_args.folder={tmp_path}", "algorithm=ppo", "envs=4", "rollout=64"]

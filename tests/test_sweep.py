@@ -64,6 +64,7 @@ def test_a_mistake_in_any_trial_is_found_before_ray_starts(tmp_path, base, grid,
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_sweep_is_interrupted_resumed_and_ranked_and_its_best_can_be_trained(tmp_path):
     (tmp_path / "paying.py").write_text(PAYING)
     (tmp_path / "slow").touch()

@@ -13,8 +13,9 @@ from ...envs.finite import Model
 from ...envs.gym import mask_reader
 from . import arrays, loops
 from .arrays import Agent, Memory, Rule, Sight
+from .policies import check_coverage
 from .projections import least_squares
-from .setups import Setup, check_coverage
+from .setups import Setup
 
 NEVER = 2**62
 LONGEST_COMPILED, LONGEST_OUTSIDE = 20_000_000, 1_000_000  # steps of an episode that has to end

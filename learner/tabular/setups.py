@@ -8,20 +8,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ...core import code
 from ...core.errors import UserError, suggest
 from ...core.features import MAX_LISTED, Coding, observations_of, own_features, stored_of
 from ...core.settings import validated
-from ...envs.finite.model import Model, as_array
-from ...envs.trial import blamed
+from ...envs.finite.model import as_array
 from ..methods import METHODS, Settings
-from . import chains, exact
+from . import chains
+from .policies import check_policies, given_policy
 from .problems import Problem
 from .projections import check_solvable
 
 MAX_NUMBERS, MAX_WEIGHTS = 64, 2**27
 KINDS = "table", "groups", "tiles"
-UNIFORM = "uniform"
 _PREDICTIONS = "policy-evaluation", "mc-prediction", "td", "batch-td", "lstd"
 _ACTORS = {"REINFORCE": 0.002, "ACTOR_CRITIC": 0.05, "DPG": 0.005}  # their default step sizes, on a table
 
@@ -33,7 +31,7 @@ class Setup:
         self.problem, self._objects = problem, objects
         self.algorithm, self.method = given["algorithm"], METHODS[given["algorithm"]]
         self.settings = self._with(given, {"gamma": problem.gamma})
-        self.predicts = self.algorithm in _PREDICTIONS or self._given("policy") is not None
+        self.predicts = self.algorithm in _PREDICTIONS or self.given("policy") is not None
         kind, keys = self.method.kind, self.method.keys.split()
         self.action_values = kind in ("SARSA", "EXPECTED") or self.algorithm == "mc-control"
         self.action_values |= self.settings.values == "action"
@@ -49,8 +47,8 @@ class Setup:
         self.settings = self._with(given, defaults | self._learning_defaults())
         self._choose_step_sizes()
         self._check_learning()
-        self.target, self.behaviour = self._policy("policy"), self._policy("behaviour")
-        self._check_policies()
+        self.target, self.behaviour = given_policy(self, "policy"), given_policy(self, "behaviour")
+        check_policies(self)
 
     def _with(self, given: dict[str, Any], defaults: dict[str, Any]) -> Settings:
         return validated(Settings, defaults | given)
@@ -59,7 +57,7 @@ class Setup:
         """A setting, or what the algorithm has in its place."""
         return self.method.fixed.get(key, getattr(self.settings, key))
 
-    def _given(self, key: str) -> Any:
+    def given(self, key: str) -> Any:
         return self._objects.get(key, getattr(self.settings, key))
 
     def _refusal(self, why: str) -> UserError:
@@ -238,73 +236,4 @@ class Setup:
         """[observations, actions], as far as is known before any are seen."""
         return self.problem.legal(
             self.problem.is_finite or self.method.kind == "exact" or self.option("exploring_starts")
-        )
-
-    def _policy(self, key: str) -> Any:
-        """None, UNIFORM, a table [observations, actions], or a function from an observation to a row of one."""
-        held = self._given(key)
-        if held is None or isinstance(held, str):
-            if held not in (None, UNIFORM):
-                raise UserError(
-                    f"{key}={held} is not valid. Use uniform, a run, file.py:function or a list. Outside "
-                    "train(), give a run as load_policy(run).act."
-                )
-            return held
-        name = "the policy" if key == "policy" else "the behaviour policy"
-        if callable(held):
-
-            def answer(observation: Any) -> np.ndarray:
-                with blamed(f"{name.capitalize()} {code.short(str(getattr(self.settings, key)))} failed"):
-                    chosen = np.asarray(held(observation))
-                return chains.policy_table([self._from_zero(chosen, 0)], np.ones((1, self.actions), bool), name)[0]
-
-            if self.table is None:
-                return answer
-            return chains.policy_table([*map(answer, self.observations(self.table.listed()))], self.legal, name)
-        if self.table is None:
-            raise UserError(f"The observations of {self.problem.name} cannot be listed, so {key} must be a function.")
-        return chains.policy_table(self._from_zero(as_array(getattr(held, "policy", held), key), 1), self.legal, name)
-
-    def _from_zero(self, given: np.ndarray, dimensions: int) -> np.ndarray:
-        """Actions, which have so many dimensions, are the environment's own. Probabilities have one more."""
-        return given - self.problem.spaces.actions.low[0] * (given.ndim == dimensions)
-
-    def _check_policies(self) -> None:
-        problem, settings, target, behaviour = self.problem, self.settings, self.target, self.behaviour
-        if self.predicts and settings.target_epsilon is not None:
-            raise UserError("policy and target_epsilon each name a target policy. Give one.")
-        if behaviour is None and settings.target_epsilon and 0 in (settings.epsilon, settings.final_epsilon):
-            raise UserError("The behaviour policy does not cover the target: with epsilon=0 it is only ever greedy.")
-        if isinstance(behaviour, np.ndarray):
-            live = self.legal.copy()
-            if problem.is_finite:
-                live[problem.model_at(0).shown[problem.model_at(0).terminal]] = False
-            if isinstance(target, np.ndarray) or not problem.spaces.masked or problem.is_finite:
-                check_coverage(live & (target > 0) if isinstance(target, np.ndarray) else live, behaviour)
-        if problem.changing is None and (problem.is_finite or self.method.kind == "exact"):
-            self._check_endings(problem.model.starting_at(None) if self.option("exploring_starts") else problem.model)
-
-    def _check_endings(self, model: Model) -> None:
-        kind, (target, acting) = (
-            self.method.kind,
-            (self.target, self.target if self.behaviour is None else self.behaviour),
-        )
-        if self.settings.gamma == 1 and (self.predicts or kind != "exact"):
-            chains.check_ends(model, target if isinstance(target, np.ndarray) else None)
-        if (
-            self.settings.gamma == 1
-            and not self.predicts
-            and (kind == "exact" or (model.reward * model.going_on > 0).any())
-        ):
-            exact.check_solvable(model)
-        if kind in ("MONTE_CARLO", "REINFORCE") and not (self.settings.max_episode_steps or self.problem.limit):
-            chains.check_episodic(model, acting if isinstance(acting, np.ndarray) else None, self.algorithm)
-
-
-def check_coverage(needed: np.ndarray, behaviour: np.ndarray, observation: Any = None) -> None:
-    if (missed := needed & (behaviour == 0)).any():
-        *row, action = np.argwhere(missed)[0]
-        raise UserError(
-            f"The behaviour policy does not cover the target: in state {row[0] if row else observation} it never takes "
-            f"action {action}, which the target policy may take."
         )
