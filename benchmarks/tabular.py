@@ -34,7 +34,7 @@ CASES = [
 
 def rate(work, steps):
     """The median of three."""
-    work(100)
+    work(10_000)
     times = []
     for _ in range(3):
         began = time.perf_counter()

@@ -8,6 +8,7 @@ import sys
 
 import nbformat
 import psutil
+import pytest
 from nbclient import NotebookClient
 from rig import command, is_alive, started, training, wait_for
 from test_own_code import TRUNK, WORLD, edited_ppo

@@ -128,14 +128,17 @@ class Model:
         self.terminal = np.ones(self.states, bool)
         self.terminal[source[possible & ((next_state != source) | (reward != 0))]] = False
         ended = np.flatnonzero(self.terminal.repeat(self.actions)).astype(np.int32)  # these are given all actions
-        kept = np.flatnonzero(possible & ~self.terminal[source])
-        totals[ended] = 1
-        order = np.argsort(pairs := np.concatenate([pair[kept], ended]), kind="stable")
+        kept = np.flatnonzero(possible & ~self.terminal[source]).astype(np.int32)
+        totals[ended], pairs = 1, np.concatenate([pair[kept], ended])
+        counts = np.bincount(pairs, minlength=len(listed))
+        order = np.concatenate([kept, np.full(len(ended), -1, np.int32)])[np.argsort(pairs, kind="stable")]
+        added = np.flatnonzero(order < 0)
+        del possible, source, kept, pairs  # of a large model, each is tens of megabytes
 
         def arranged(column: np.ndarray, at_the_end: Any, dtype: Any) -> np.ndarray:
-            return np.concatenate([column[kept], np.broadcast_to(at_the_end, len(ended))], dtype=dtype)[order]
+            (held := column[order].astype(dtype, copy=False))[added] = at_the_end
+            return held
 
-        counts = np.bincount(pairs, minlength=len(listed))
         self.offsets = np.concatenate([[0], counts.cumsum()], dtype=np.int32)  # each pair's first outcome
         self.legal = counts.reshape(shape) > 0
         self.next_state = arranged(next_state, ended // self.actions, np.int32)

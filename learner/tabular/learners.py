@@ -4,6 +4,7 @@ import math
 import time
 from typing import Any
 
+import numba
 import numpy as np
 
 from ...core.errors import ActorError, UserError
@@ -136,8 +137,9 @@ class Learner:
         model: Model = self.setup.problem.model_at(self.now["steps"])
         if id(model) not in self._worlds:
             starts = (model.starting_at(None) if self.setup.option("exploring_starts") else model).starts
+            guide = starts[1].searchsorted(np.linspace(0, 1, 8 * len(starts[1]), endpoint=False), "left")
             outcomes = model.offsets, model.cumulative, model.next_state, model.reward, model.terminated
-            self._worlds[id(model)] = loops.World(*outcomes, model.shown.astype(np.int64), *starts)
+            self._worlds[id(model)] = loops.World(*outcomes, model.shown.astype(np.int64), *starts, guide)
         return self._worlds[id(model)]
 
     def compile(self) -> None:
@@ -201,6 +203,7 @@ class Learner:
         event, leaves, first = np.zeros(3 + len(low)), [], 3
         for part in problem.spaces.observations.leaves:
             leaves.append((part.path, event[first : (first := first + part.array.elements)].reshape(part.array.shape)))
+        reward, terminated, truncated = event[:3, None]
         read_mask = mask_reader(env, problem.spaces) if problem.spaces.masked else None
         given = setup.target is not None or setup.behaviour is not None
         choices: Any = None
@@ -209,13 +212,15 @@ class Learner:
             choices = choices if actions.multiple else choices.tolist()
         taped, planned, lent_row = len(agent.tape) > 0, len(agent.memory.pairs) - 1, loops.lent_row.py_func
         length, action, left = int(now["length"]), int(now["action"]), steps - int(now["steps"])
+        # Working out the types of so many arrays at each call would take longer than the step.
+        hear = loops.hear.compile(tuple(map(numba.typeof, (agent, tiles, bounds, event, 0, True))))
         while left and action >= 0:
             if length < 0:
                 seed = None if self._seeded else int(now["random"] >> np.uint64(33))
                 (observation, info), self._seeded, event[:3] = env.reset(seed=seed), True, 0
             else:
                 chosen = actions.to_env(agent.scratch[:1])[0] if choices is None else choices[action]
-                observation, event[0:1], event[1:2], event[2:3], info = env.step(chosen)
+                observation, reward[...], terminated[...], truncated[...], info = env.step(chosen)
                 left -= 1
             for path, leaf in leaves:
                 leaf[...] = pick(observation, path) if path else observation
@@ -226,7 +231,7 @@ class Learner:
                 self._mask(row, read_mask(observation, info), event)
             if given:
                 self._give(row, observation, event[3:], bool(event[1]))
-            action, length = loops.hear(agent, tiles, bounds, event, row, not function)
+            action, length = hear(agent, tiles, bounds, event, row, not function)
             if action == loops.IMPOSSIBLE:
                 outside = f"the observation {observation}, which is outside its space,"
                 raise self._fault(outside if abs(event[0]) < 1e300 else f"the reward {event[0]:g}")

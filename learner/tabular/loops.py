@@ -24,9 +24,10 @@ class World(NamedTuple):
     shown: np.ndarray
     starts: np.ndarray
     start_cumulative: np.ndarray
+    guide: np.ndarray  # for each of equal stretches of [0, 1), the first of the starts that lies in it
 
 
-CAR = World(*(np.zeros(0, kind) for kind in ("i4", "f8", "i4", "f8", "?", "i8", "i8", "f8")))
+CAR = World(*(np.zeros(0, kind) for kind in ("i4", "f8", "i4", "f8", "?", "i8", "i8", "f8", "i8")))
 FULL, IMPOSSIBLE = -1, -2
 
 
@@ -47,12 +48,16 @@ def _pick(cumulative: np.ndarray, first: int, stop: int, now: Any) -> int:
 @inlined
 def _move(world: World, now: Any, actions: int) -> tuple[float, bool]:
     if now.length < 0:
-        now.state = world.starts[_pick(world.start_cumulative, 0, len(world.starts), now)]
+        drawn = uniform(now) if len(world.starts) > 1 else 0.0
+        place = world.guide[int(drawn * len(world.guide))]
+        while world.start_cumulative[place] <= drawn:
+            place += 1
+        now.state = world.starts[place]
         return 0.0, False
     pair = now.state * actions + now.action
-    drawn = _pick(world.cumulative, world.offsets[pair], world.offsets[pair + 1], now)
-    now.state = world.next_state[drawn]
-    return world.reward[drawn], world.terminated[drawn]
+    outcome = _pick(world.cumulative, world.offsets[pair], world.offsets[pair + 1], now)
+    now.state = world.next_state[outcome]
+    return world.reward[outcome], world.terminated[outcome]
 
 
 @inlined

@@ -78,7 +78,7 @@ def weigh(agent: Agent, row: int, given: np.ndarray, epsilon: float) -> None:
         for action in range(actions):
             scratch[1, action] = given[row, action]
         return
-    best, total, legal = look(agent, row)[0], 0.0, 0
+    best, total, legal = look(agent, row)[0] if epsilon < 1 else scratch[0, 0], 0.0, 0
     softmax = agent.rule.method in (ACTOR_CRITIC, REINFORCE)
     for action in range(actions):
         scratch[1, action] = math.exp(scratch[0, action] - best) if softmax else 1.0 * (scratch[0, action] == best)
