@@ -17,7 +17,7 @@ from ..core.devices import choose_device
 from ..core.errors import UserError, notice, suggest
 from ..core.networks import Architecture, Network
 from ..core.plans import Plan
-from ..core.settings import OTHER_NAMES, EnvSettings, Model, RunSettings, validated
+from ..core.settings import EnvSettings, Model, RunSettings, other_name, validated
 from ..core.snapshots import Snapshot
 from ..envs.describe import check_one_hot
 from ..envs.tasks import Task, find_task
@@ -66,8 +66,7 @@ def check_known(flat: Flat, model: type[BaseModel], owner: str, unused: Containe
         if key not in known and not key.startswith(free):
             inside = [name for name in known if name.startswith(f"{key}.") or name.endswith(f".{key}")]
             hint = f" Did you mean {' or '.join(inside)}?" if inside else suggest(key, known)
-            if ours := [name for name in OTHER_NAMES.get(key.partition(".")[0], ()) if name in known]:
-                hint = f" Here that is '{ours[0]}'."
+            hint = other_name(key.partition(".")[0], known) or hint
             raise UserError(f"'{key}' is not a setting of {owner}.{hint or ' `offbook settings` lists them.'}")
 
 

@@ -24,12 +24,8 @@ _FIRST_ROWS = 20  # are as close together as reports come, so that a run of a fe
 _ROWS_AN_HOUR, _LONGEST_GAP = 3600, 60.0  # after an hour the rows thin out, so that a long run's files stay small
 _RECENT_SECONDS = 10.0  # over which waiting is measured, since work comes in bursts
 _SOON = 10.0
-_SCORES = (
-    "exact_value",
-    "start_value",
-    "episode_return",
-    "rating",
-)  # the first that a run has chooses its best checkpoint
+# The first of these that a run has chooses its best checkpoint.
+_SCORES = "exact_value", "start_value", "episode_return", "rating"
 
 
 class Recorder:

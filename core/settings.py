@@ -38,6 +38,11 @@ OTHER_NAMES = {
 }  # fmt: skip
 
 
+def other_name(key: str, known: list[str]) -> str:
+    """A sentence that gives our name for a setting, or nothing if it has none among those that are known."""
+    return next((f" Here that is '{name}'." for name in OTHER_NAMES.get(key, ()) if name in known), "")
+
+
 def validated(model: type[Model], tree: dict[str, Any], flat: dict[str, Any] | None = None) -> Model:
     """`flat` has the settings as the user wrote them, if that was by dotted keys."""
     try:

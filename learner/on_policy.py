@@ -86,9 +86,8 @@ class Steps:
         self._rows = (
             {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]} if joined else chunks[0]
         )
-        self._places = np.flatnonzero(
-            ~self._rows["start"]
-        )  # the rows just before hold the observation that it began from
+        # The rows just before a step hold the observation that it began from.
+        self._places = np.flatnonzero(~self._rows["start"])
         self._frames = self.tensor(self._rows["observation"])
         self.goes_on = np.append(self._places[1:] - self._places[:-1] == 1, False)  # the next entry is the next step
         self.before = self._places[:, None] + np.arange(-self._spaces.observations.stack, 0)  # its frames' rows

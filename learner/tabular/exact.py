@@ -44,11 +44,15 @@ def discount(model: Model, gamma: float | None) -> float:
     return float(gamma)
 
 
+def state_values(model: Model, given: Any) -> np.ndarray:
+    if (values := as_array(given, "values")).shape != (model.states,):
+        raise UserError(f"values must have one for each of the {model.states:,} states, not the shape {values.shape}.")
+    return values
+
+
 def action_values(model: Model, values: np.ndarray, gamma: float | None = None) -> np.ndarray:
     """[states, actions]: q(s, a) = E[r + gamma × v(s')], at minus infinity for what is illegal."""
-    gamma, values = discount(model, gamma), as_array(values, "values")
-    if values.shape != (model.states,):
-        raise UserError(f"values must have one for each of the {model.states:,} states, not the shape {values.shape}.")
+    gamma, values = discount(model, gamma), state_values(model, values)
     ahead = gamma * model.expected(np.where(model.terminated, 0, values[model.next_state]))
     return np.where(model.legal, model.rewards + ahead, -np.inf)
 
@@ -231,7 +235,7 @@ class Iteration:
         return Solution(self.values, action_values(self.model, self.values, self.gamma), self.policy, self.iterations)
 
 
-def check_solvable(model: Model) -> None:
+def check_has_optimum(model: Model) -> None:
     """Refuses most tasks that have no optimum undiscounted, in a few sweeps."""
     Iteration(model, 1, 1).solve(FIRST_CHECK)
 

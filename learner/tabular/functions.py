@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from ...core.errors import UserError, suggest
-from ...core.settings import OTHER_NAMES
+from ...core.settings import other_name
 from ..methods import METHODS, OBJECTS
 from .learners import NEVER, Learner
 from .problems import Problem
@@ -20,8 +20,7 @@ _STAGES = 100  # in which a schedule follows a budget of episodes
 def _setup(algorithm: str, problem: Problem, settings: dict[str, Any]) -> Setup:
     known = ["seed", "gamma", "max_episode_steps", *METHODS[algorithm].keys.split()]
     for key in settings.keys() - known:
-        ours = [name for name in OTHER_NAMES.get(key, ()) if name in known]
-        hint = f" Here that is '{ours[0]}'." if ours else suggest(key, known) or f" It has: {', '.join(known)}."
+        hint = other_name(key, known) or suggest(key, known) or f" It has: {', '.join(known)}."
         raise UserError(f"'{key}' is not a setting of {algorithm}.{hint}")
     objects = {key: settings[key] for key in OBJECTS if not isinstance(settings.get(key), str | None)}
     labels = {key: getattr(held, "__name__", "given") + "()" for key, held in objects.items()}

@@ -75,7 +75,7 @@ def _check_endings(setup: "Setup", model: Model) -> None:
         and not setup.predicts
         and (kind == "exact" or (model.reward * model.going_on > 0).any())
     ):
-        exact.check_solvable(model)
+        exact.check_has_optimum(model)
     if kind in ("MONTE_CARLO", "REINFORCE") and not (setup.settings.max_episode_steps or setup.problem.limit):
         chains.check_episodic(model, acting if isinstance(acting, np.ndarray) else None, setup.algorithm)
 

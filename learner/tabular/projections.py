@@ -12,7 +12,7 @@ from scipy import sparse
 from ...core.errors import UserError
 from ...envs.finite.model import Model, as_array
 from .chains import Chain
-from .exact import discount, evaluate_policy, on_policy_distribution
+from .exact import discount, evaluate_policy, on_policy_distribution, state_values
 
 MOST_SOLVED = 4096  # features, of which a dense system is solved
 
@@ -63,10 +63,7 @@ def best_weights(model: Model, features: Any, policy: Any = None, gamma: float |
 
 def value_error(model: Model, values: Any, policy: Any = None, gamma: float | None = None) -> float:
     """The mean squared error of each state's estimate in `values`, under the on-policy distribution (9.1)."""
-    if (estimates := as_array(values, "values")).shape != (model.states,):
-        raise UserError(
-            f"values must have one for each of the {model.states:,} states, not the shape {estimates.shape}."
-        )
+    estimates = state_values(model, values)
     errors = np.nan_to_num(evaluate_policy(model, policy, gamma)) - estimates
     return float(on_policy_distribution(model, policy) @ errors**2)
 
