@@ -20,7 +20,8 @@ from offbook.core.devices import uses_bfloat16
 HERE = Path(__file__).resolve().parent
 PEERS = Path(os.environ.get("PEERS_VENV", HERE.parent / ".venv-peers")) / "bin/python"
 BFLOAT16 = uses_bfloat16(torch.device("cpu"), "auto")
-PONG_SECONDS, SEARCH_SECONDS = 20, 3
+PONG_SECONDS, SEARCH_SECONDS, CONTROL_SECONDS = 20, 3, 3
+CONTROL = ["cartpole-a2c", "pendulum-trpo", "blindpole-ppo", "halfcheetah-ddpg", "halfcheetah-td3", "halfcheetah-sac"]
 STEPS_PER_UPDATE = {"ppo": 64, "dqn": 4}  # counting by updates makes sure that the learning was done too
 
 
@@ -53,8 +54,22 @@ def search_sides(network):
     return peers, {"offbook": partial(run, sys.executable, HERE / "search.py", network, SEARCH_SECONDS)}
 
 
+def control_sides(row):
+    def ours():
+        return speeds.measure(HERE / f"configs/{row}.yaml", f"stop.seconds={2 * CONTROL_SECONDS}")["env_steps"]
+
+    peer = partial(number_from, PEERS, HERE / "peers/sb3_control.py")
+    peers = {
+        f"Stable-Baselines3, threads: {count}": partial(peer, "sb3", row, count, CONTROL_SECONDS) for count in (1, 2)
+    }
+    if row.startswith("halfcheetah"):
+        peers["SBX"] = partial(peer, "sbx", row, 1, CONTROL_SECONDS)
+    return peers, {"offbook": ours}
+
+
 ROWS = {f"pong-{name}": partial(pong_sides, name) for name in STEPS_PER_UPDATE}
 ROWS |= {f"search-{name}": partial(search_sides, name) for name in NETWORKS}
+ROWS |= {name: partial(control_sides, name) for name in CONTROL}
 
 
 def install_peers():

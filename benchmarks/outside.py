@@ -1,7 +1,7 @@
 """Default PPO beside Stable-Baselines3's, on environments that no preset names. Each side's mean over 100 episodes.
 
 offbook's whole command is timed, Ray's start included. The peer then gets that long for learning alone.
-It needs `pip install minigrid swig box2d-py` here; the peers are installed as compare.py says.
+It needs `pip install minigrid box2d` here; the peers are installed as compare.py says.
 
 usage: outside.py [SECONDS [SEEDS]]
 """

@@ -148,7 +148,8 @@ class InlineCrew(OneProcess):
         with learner.working(paused):
             while learner.may_go_on(end, steps):
                 if not learner.step():
-                    learner.publish()
+                    learner.publish(weights=False)
+                    self._actor.copy_from(learner.learner)
                     self._actor.step()
         report = learner.report()
         self._joined = not report.store_lost

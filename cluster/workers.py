@@ -116,6 +116,12 @@ class ActorWorker:
             self._fault = fault
             raise
 
+    def copy_from(self, learner: Learner) -> None:
+        """Within one process, weights need not be packed."""
+        assert self._actor is not None
+        if self._actor.version < learner.version and not self._actor.midway:
+            self._actor.load(learner.snapshot())
+
     def step(self, wait: float = 0) -> None:
         actor, follower = self._actor, self._follower
         assert actor is not None and follower is not None
@@ -232,10 +238,10 @@ class LearnerWorker:
             self._unreported.clear()
         self.learner.intake.seat(roster)
 
-    def publish(self) -> None:
+    def publish(self, weights: bool = True) -> None:
         """Weights go first, so that an actor never has a raised allowance and stale weights."""
         learner, intake, posts = self.learner, self.learner.intake, {}
-        if learner.version != self._posted_version:
+        if weights and learner.version != self._posted_version:
             posts["weights"] = learner.version, learner.snapshot().encode()
         self._orders += 1
         for actor in intake.raised:

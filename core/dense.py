@@ -26,31 +26,38 @@ def is_dense(network: Network) -> bool:
 
 
 class Dense:
-    """It holds the network's weights as they are now."""
+    """It shares the memory of a network that needs no gradients."""
 
-    @torch.no_grad()
     def __init__(self, network: Network) -> None:
+        self._network, self._held = network, {name: held.numpy() for name, held in network.state_dict().items()}
         self._split = network.architecture.spaces.observations.split
         self._tanh = network.architecture.network.activation == "tanh"
         vectors = [layer for layer in network.trunk.modules() if isinstance(layer, Vector)]
         standardisers: Any = [None] * len(vectors) if network.normaliser is None else network.normaliser.blocks
         self._inputs = [_reader(*pair) for pair in zip(vectors, standardisers, strict=True)]
         self._trunks = [
-            [
-                (layer.weight.numpy().T.copy(), layer.bias.numpy().copy())
-                for layer in trunk
-                if isinstance(layer, nn.Linear)
-            ]
+            [(layer.weight.numpy().T, layer.bias.numpy()) for layer in trunk if isinstance(layer, nn.Linear)]
             for trunk in (network.trunk, network.value_trunk)
             if trunk is not None
         ]
-        # Every head is an affine map of the features, which is read off from what it does to zero and to unit vectors.
         count = network.features * len(self._trunks)
         probes = torch.cat([torch.zeros(1, count), _PROBE * torch.eye(count)]).chunk(len(self._trunks), dim=1)
-        answers = network.from_features(probes[0], probes[1] if len(probes) > 1 else None).numpy()
-        self._bias, self._heads = answers[0], np.split((answers[1:] - answers[0]) / _PROBE, len(self._trunks))
+        self._probes = probes[0].contiguous(), probes[1].contiguous() if len(probes) > 1 else None
+        self._read_heads()
         matrices = [*self._heads, *(weight for weight, _ in self._trunks[0])]
         self.largest_batch = max(1, _ONE_THREAD // max(matrix.size for matrix in matrices))
+
+    def load(self, weights: dict[str, Any]) -> None:
+        """Into the network too."""
+        for name, held in self._held.items():
+            held[...] = weight if type(weight := weights[name]) is np.ndarray else weight.numpy(force=True)
+        self._read_heads()
+
+    def _read_heads(self) -> None:
+        """A head is an affine map of the features, which is read off from what it does to zero and to unit vectors."""
+        answers = self._network.from_features(*self._probes).numpy()
+        self._bias = answers[0]
+        self._heads = ((answers[1:] - answers[0]) / _PROBE).reshape(len(self._trunks), -1, answers.shape[1])
 
     def __call__(self, observations: np.ndarray, value: bool = True) -> np.ndarray:
         blocks = [read(block) for read, block in zip(self._inputs, self._split(observations), strict=True)]
@@ -74,6 +81,6 @@ def _reader(vector: Vector, standardiser: nn.Module | None) -> Any:
     if not isinstance(standardiser, Standardiser):
         scale = np.float32(vector.scale)
         return lambda x: x.reshape(len(x), -1) * scale
-    mean, std = (np.broadcast_to(held.numpy(), array.shape).flatten() for held in (standardiser.mean, standardiser.std))
+    mean, std = standardiser.mean.numpy(), standardiser.std.numpy()
     top, bottom = np.float32(CLIP), np.float32(-CLIP)
-    return lambda x: np.maximum(np.minimum((x.reshape(len(x), -1) - mean) / std, top), bottom)
+    return lambda x: np.maximum(np.minimum((x - mean) / std, top), bottom).reshape(len(x), -1)

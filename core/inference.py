@@ -32,6 +32,8 @@ class Inference:
             self.wide_head = self.network.head.weight.numpy(), self.network.head.bias.numpy()
 
     def load(self, weights: dict[str, Any]) -> None:
+        if self._dense is not None:
+            return self._dense.load(weights)
         load_weights(self.network, weights)
         if self._device.type == "cpu" and is_dense(self.network):
             self._dense = Dense(self.network)

@@ -1,5 +1,6 @@
 """Networks: trunks and a head, built from a description that is plain data."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, Literal
@@ -7,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
-from .critics import Critics
+from .critics import Critic
 from .devices import Graphed, uses_bfloat16
 from .features import Coding
 from .memory import Kind, Memory
@@ -92,7 +93,8 @@ class Network(nn.Module):
         if architecture.head == "actor-q":  # the critics' dense layers come after the action has joined
             bare = architecture.network.model_copy(update={"hidden": ()})
             self.value_encoder, inputs = build_trunk(bare, observations, scales)
-            self.value_critics = Critics(architecture.critics, inputs + actions.size, architecture.network)
+            critics = (Critic(inputs + actions.size, architecture.network) for _ in range(architecture.critics))
+            self.value_critics = nn.ModuleList(critics)
         has_value = architecture.head in ("dueling", "actor-critic") and not architecture.separate_value
         sizes = {"actor-critic": actions.size, "actor-q": 2 * actions.size}
         self.head = nn.Linear(self.features, sizes.get(architecture.head, math.prod(actions.choices)) + has_value)
@@ -151,7 +153,7 @@ class Network(nn.Module):
         outputs = self.from_features(features[0], features[1] if len(features) > 1 else None)
         if architecture.head == "actor-q":
             action = outputs[:, : architecture.spaces.actions.size].tanh()
-            q = self.value_critics(self.features_of(self.value_encoder, seen), action).amin(0)
+            q = self._criticised(seen, action, None, fixed=False).amin(0)
             return torch.cat([outputs[:, :-1], q[:, None]], dim=1)
         if architecture.predicts:
             scores = torch.zeros_like(outputs) if self.followed is None else self.followed.eval().from_blocks(blocks)
@@ -194,10 +196,17 @@ class Network(nn.Module):
         assert self.value_trunk is not None
         return self.value_head(self.features_of(self.value_trunk, self._normalised(self.blocks_of(observations))))[:, 0]
 
-    def q_of(self, observations: torch.Tensor, action: torch.Tensor, first_only: bool = False) -> torch.Tensor:
-        """[critics, batch], for actions between -1 and 1."""
-        features = self.features_of(self.value_encoder, self._normalised(self.blocks_of(observations)))
-        return self.value_critics(features, action, first_only)
+    def q_of(
+        self, observations: torch.Tensor, action: torch.Tensor, critics: int | None = None, fixed: bool = False
+    ) -> torch.Tensor:
+        """[critics, batch], for actions between -1 and 1. `fixed` is for a gradient by the action alone."""
+        return self._criticised(self._normalised(self.blocks_of(observations)), action, critics, fixed)
+
+    def _criticised(
+        self, seen: list[torch.Tensor], action: torch.Tensor, count: int | None, fixed: bool
+    ) -> torch.Tensor:
+        joined = torch.cat([self.features_of(self.value_encoder, seen), action], dim=1)
+        return torch.stack([critic(joined, fixed) for critic in itertools.islice(self.value_critics, count)])
 
     def from_features(self, features: torch.Tensor, value_features: torch.Tensor | None) -> torch.Tensor:
         architecture = self.architecture

@@ -11,6 +11,7 @@ from .errors import RunError
 
 _TREE = "tree.json"
 _ARRAY, _PAIRS = "$array", "$pairs"
+_PLAIN = frozenset((str, int, float, bool, type(None)))
 
 
 def pack(tree: dict[str, Any]) -> bytes:
@@ -21,13 +22,14 @@ def pack(tree: dict[str, Any]) -> bytes:
         if isinstance(node, dict) and not all(isinstance(key, str) for key in node):  # JSON would make them strings
             return {_PAIRS: strip(list(node.items()), path)}
         if isinstance(node, dict):
-            return {key: strip(value, f"{path}/{key}" if path else key) for key, value in node.items()}
+            above = path and f"{path}/"
+            return {key: held if type(held) in _PLAIN else strip(held, above + key) for key, held in node.items()}
         if isinstance(node, list | tuple):
-            return [strip(value, f"{path}/{index}") for index, value in enumerate(node)]
+            return [held if type(held) in _PLAIN else strip(held, f"{path}/{at}") for at, held in enumerate(node)]
         if isinstance(node, np.generic):
             return node.item()
         if isinstance(node, torch.Tensor):
-            node = node.detach().cpu().numpy()
+            node = node.numpy(force=True)
         if isinstance(node, np.ndarray):
             path = path if path not in arrays else f"{path}~{len(arrays)}"  # a key may hold a slash itself
             arrays[path] = np.asarray(node, order="C")

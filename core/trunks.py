@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from .errors import UserError
+from .layers import Layer
 from .own_trunk import OwnTrunk
 from .settings import NetworkSettings
 from .spaces import Array, Observations
@@ -148,10 +149,6 @@ def _convolutional(settings: NetworkSettings, image: Array, scale: float) -> tup
     return [*layers, FlattenPlanes()], channels * rows * columns
 
 
-def _dense(inputs: int, outputs: int, activation: str) -> list[nn.Module]:
-    return [nn.Linear(inputs, outputs), nn.Tanh() if activation == "tanh" else nn.ReLU(inplace=True)]
-
-
 def _built_in(settings: NetworkSettings, observations: Observations, scales: list[float]) -> tuple[list[Any], int]:
     blocks, convolutional = observations.blocks, settings.kind in ("cnn", "resnet")
     if convolutional and not (observations.has_image if observations.parts else observations.image_shape):
@@ -162,7 +159,7 @@ def _built_in(settings: NetworkSettings, observations: Observations, scales: lis
         if convolutional and block.image_shape:
             layers, size = _convolutional(settings, block, scale)
             if len(blocks) > 1:  # or its thousands of features would drown the other parts'
-                layers, size = [*layers, *_dense(size, IMAGE_FEATURES, "relu")], IMAGE_FEATURES
+                layers, size = [*layers, Layer(size, IMAGE_FEATURES, "relu")], IMAGE_FEATURES
         else:
             layers, size = [Vector(block, scale)], block.size
         branches.append(layers)
@@ -191,7 +188,7 @@ def build_trunk(
         features = own.features
     dense: list[nn.Module] = []
     for units in settings.hidden:
-        dense += _dense(features, units, settings.activation)
+        dense.append(Layer(features, units, settings.activation))
         features = units
     if cell_moves:
         dense = [CellScores(dense, settings.head_channels, cell_moves)]

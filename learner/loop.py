@@ -53,7 +53,7 @@ class Learner:
             load_weights(self.network, self.network.state_dict() | (start or {}))  # over any that it has drawn anew
         self._replay = getattr(self.algorithm, "replay", None)
         self.intake = Intake(self.plan)
-        self.tally = Tally()
+        self.tally, self._environment = Tally(), settings.environment
         self.version = 1  # of the snapshot that actors should have
         self.position = 0  # in the log, of the newest chunk taken
         self._owed = 0.0  # updates that the steps taken have earned, less those made
@@ -148,7 +148,7 @@ class Learner:
 
     def snapshot(self) -> Snapshot:
         """Its weights are the live ones: encode it before the next step."""
-        if not torch.stack([parameter.detach().sum() for parameter in self.network.parameters()]).isfinite().all():
+        if not self.optimiser.is_sound():
             raise RunError(
                 f"Training has diverged: after update {self.tally.updates} the weights are no longer finite. "
                 "Lower learning_rate, or look for huge rewards or observations."
@@ -156,7 +156,7 @@ class Learner:
         settings = self.settings
         network, policy = self.algorithm.acting(self._progress())
         weights = dict(network.state_dict())
-        facts = self.version, settings.environment, self.plan.copies, settings.gamma
+        facts = self.version, self._environment, self.plan.copies, settings.gamma
         return Snapshot(*facts, network.architecture, policy, weights)
 
     @property

@@ -1,6 +1,7 @@
 """AdamW with gradient clipping, in one fused kernel, and Muon for the layers that gain by it."""
 
 import copy
+import math
 from typing import Any
 
 import numpy as np
@@ -124,6 +125,11 @@ class Adam:
         size = 0.2 * self._settings.muon * max(len(weights[0]), weights[0][0].numel()) ** 0.5  # as large as Adam's
         torch._foreach_mul_(weights, 1 - self._rate * self._settings.weight_decay)
         torch._foreach_sub_(weights, steps.mul_(size * self._rate).unbind())
+
+    @torch.no_grad()
+    def is_sound(self) -> bool:
+        """Whether every weight is finite."""
+        return math.isfinite(torch.stack(torch._foreach_norm(self._parameters)).sum())
 
     def state(self) -> dict[str, Any]:
         held = [self._count, *self._mean, *self._square, *(part._count for part in self._parts)]

@@ -71,7 +71,7 @@ class Algorithm:
         for observation, taken, wanted, jitter in zip(*batches, strict=True):
             self._critics.minimise(loss := (network.q_of(observation, taken) - wanted).square().mean())
             action, log_prob = squashed(network.policy_of(observation), jitter)
-            q, entropy = network.q_of(observation, action).amin(0).mean(), -log_prob.mean()
+            q, entropy = network.q_of(observation, action, fixed=True).amin(0).mean(), -log_prob.mean()
             self._actor.minimise(-(q + temperature * entropy))
             if settings.learn_temperature:
                 self._tuner.apply([entropy.detach() - self._wanted])

@@ -65,7 +65,8 @@ class Algorithm:
         for count, (observation, action, wanted) in enumerate(zip(*batches, strict=True), 1):
             self._critics.minimise(loss := (network.q_of(observation, action) - wanted).square().mean())
             if count % settings.policy_delay == 0:
-                q = network.q_of(observation, network.policy_of(observation)[:, :size].tanh(), first_only=True).mean()
+                chosen = network.policy_of(observation)[:, :size].tanh()
+                q = network.q_of(observation, chosen, critics=1, fixed=True).mean()
                 self._actor.minimise(-q)
         return torch.stack([loss, q]).detach()
 

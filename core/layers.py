@@ -1,0 +1,79 @@
+"""A dense layer with its activation, in the fastest form for its size.
+
+On x86 torch leaves float32 products and tanh to MKL. On AMD's processors oneDNN makes a large product in half the time,
+and NumPy a tanh in a tenth. Elsewhere they do no worse.
+"""
+
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import nn
+
+Activation = Literal["relu", "tanh", "none"]
+
+_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+_LARGE_PRODUCT = 1 << 21  # multiplications, below which oneDNN's call costs more than it saves
+_MANY_TANHS = 1 << 13  # and the same for a backward pass in Python
+
+
+def product(left: torch.Tensor, right: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    """left @ right.T + bias, on the CPU."""
+    if _ONEDNN and len(left) * right.numel() >= _LARGE_PRODUCT and not torch.is_grad_enabled():
+        return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
+    return nn.functional.linear(left, right, bias)
+
+
+def _activated(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, kind: Activation) -> torch.Tensor:
+    y = product(x, weight, bias)
+    if kind == "tanh":
+        np.tanh(array := y.numpy(), out=array)
+    return y.relu_() if kind == "relu" else y
+
+
+class _Activated(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, kind: Activation
+    ) -> torch.Tensor:
+        context.save_for_backward(x, weight, y := _activated(x, weight, bias, kind))
+        context.kind = kind
+        return y
+
+    @staticmethod
+    def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        (x, weight, y), (of_x, of_weight, of_bias, _) = context.saved_tensors, context.needs_input_grad
+        (slope,) = gradients
+        if context.kind == "tanh":
+            slope = torch.ops.aten.tanh_backward(slope, y)
+        elif context.kind == "relu":
+            slope = torch.ops.aten.threshold_backward(slope, y, 0)
+        return (
+            product(slope, weight.T) if of_x else None,
+            product(slope.T, x.T) if of_weight else None,
+            slope.sum(0) if of_bias else None,
+            None,
+        )
+
+
+class Layer(nn.Linear):
+    """Takes [batch, inputs]."""
+
+    def __init__(self, inputs: int, outputs: int, activation: Activation) -> None:
+        super().__init__(inputs, outputs)
+        self.activation = activation
+
+    def forward(self, x: torch.Tensor, fixed: bool = False) -> torch.Tensor:
+        """With `fixed`, no gradient is worked out for its own weights."""
+        weight, bias = (self.weight.detach(), self.bias.detach()) if fixed else (self.weight, self.bias)
+        kind = self.activation
+        if x.is_cpu and not (
+            torch.compiler.is_exporting() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu")
+        ):
+            if not torch.is_grad_enabled():
+                return _activated(x, weight, bias, kind)
+            count = x.shape[0] * self.out_features
+            if count * self.in_features >= _LARGE_PRODUCT or (kind == "tanh" and count >= _MANY_TANHS):
+                return _Activated.apply(x, weight, bias, kind)
+        y = nn.functional.linear(x, weight, bias)
+        return y.tanh() if kind == "tanh" else y.relu_() if kind == "relu" else y
