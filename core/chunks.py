@@ -4,8 +4,8 @@ An encoded chunk is a 4-byte length, a JSON header of that length, and one zstd 
 """
 
 import json
-import math
 import struct
+import threading
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,6 +15,17 @@ import zstandard
 Columns = dict[str, np.ndarray]
 
 _LENGTH = struct.Struct("<I")
+
+
+class _Codec(threading.local):
+    """Making these costs more than a small chunk does."""
+
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_codec = _Codec()
 
 
 class Stamp(NamedTuple):
@@ -35,17 +46,17 @@ class Chunk:
 def encode(chunk: Chunk) -> bytes:
     layout = [(name, column.dtype.str, column.shape) for name, column in chunk.columns.items()]
     header = json.dumps({"stamp": chunk.stamp, "steps": chunk.steps, "notes": chunk.notes, "layout": layout}).encode()
-    raw = b"".join(np.ascontiguousarray(column).reshape(-1).view(np.uint8).data for column in chunk.columns.values())
-    return _LENGTH.pack(len(header)) + header + zstandard.ZstdCompressor(level=1, write_checksum=True).compress(raw)
+    raw = b"".join(map(np.ascontiguousarray, chunk.columns.values()))
+    return _LENGTH.pack(len(header)) + header + _codec.compressor.compress(raw)
 
 
 def decode(data: bytes) -> Chunk:
     """The columns are read-only views of one buffer."""
     header, body = _split(data)
-    raw = zstandard.decompress(body)
+    raw = _codec.decompressor.decompress(body)
     columns, offset = {}, 0
     for name, dtype, shape in header["layout"]:
-        columns[name] = np.frombuffer(raw, dtype, math.prod(shape), offset).reshape(shape)
+        columns[name] = np.ndarray(shape, dtype, raw, offset)
         offset += columns[name].nbytes
     return Chunk(Stamp(*header["stamp"]), header["steps"], columns, header["notes"])
 

@@ -1,5 +1,6 @@
 """A small dense network in NumPy. Calls are nearly all that it costs, and torch's cost several times as much."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from .trunks import Vector
 
 _ONE_THREAD = 262_144  # multiplications in a product, above which OpenBLAS starts threads that would fight torch's
 _MOST_FEATURES = 512
-_PROBE = 2**20  # so long that a bias does not round the weights
 
 
 def is_dense(network: Network) -> bool:
@@ -26,50 +26,84 @@ def is_dense(network: Network) -> bool:
 
 
 class Dense:
-    """It shares the memory of a network that needs no gradients."""
+    """It shares the network's memory, and so follows its weights."""
 
     def __init__(self, network: Network) -> None:
-        self._network, self._held = network, {name: held.numpy() for name, held in network.state_dict().items()}
-        self._split = network.architecture.spaces.observations.split
-        self._tanh = network.architecture.network.activation == "tanh"
+        architecture = network.architecture
+        self._held = {name: held.numpy() for name, held in network.state_dict().items()}
+        self._split, self._head = architecture.spaces.observations.split, architecture.head
+        self._tanh, self._size = architecture.network.activation == "tanh", architecture.spaces.actions.size
         vectors = [layer for layer in network.trunk.modules() if isinstance(layer, Vector)]
         standardisers: Any = [None] * len(vectors) if network.normaliser is None else network.normaliser.blocks
         self._inputs = [_reader(*pair) for pair in zip(vectors, standardisers, strict=True)]
-        self._trunks = [
-            [(layer.weight.numpy().T, layer.bias.numpy()) for layer in trunk if isinstance(layer, nn.Linear)]
-            for trunk in (network.trunk, network.value_trunk)
-            if trunk is not None
-        ]
-        count = network.features * len(self._trunks)
-        probes = torch.cat([torch.zeros(1, count), _PROBE * torch.eye(count)]).chunk(len(self._trunks), dim=1)
-        self._probes = probes[0].contiguous(), probes[1].contiguous() if len(probes) > 1 else None
-        self._read_heads()
-        matrices = [*self._heads, *(weight for weight, _ in self._trunks[0])]
-        self.largest_batch = max(1, _ONE_THREAD // max(matrix.size for matrix in matrices))
+        stacks = [[*network.trunk, network.head]]
+        stacks += [] if network.value_trunk is None else [[*network.value_trunk, network.value_head]]
+        layers = [[layer for layer in stack if isinstance(layer, nn.Linear)] for stack in stacks]
+        self._stacks = [[(one.weight.detach().numpy().T, one.bias.detach().numpy()) for one in own] for own in layers]
+        self._log_std = self._held.get("log_std")
+        self.parameters = [held for own in layers for layer in own for held in (layer.weight, layer.bias)]
+        self.parameters += [] if network.log_std is None else [network.log_std]
+        self.largest_batch = max(1, _ONE_THREAD // max(weight.size for weight, _ in self._stacks[0]))
 
     def load(self, weights: dict[str, Any]) -> None:
-        """Into the network too."""
         for name, held in self._held.items():
             held[...] = weight if type(weight := weights[name]) is np.ndarray else weight.numpy(force=True)
-        self._read_heads()
 
-    def _read_heads(self) -> None:
-        """A head is an affine map of the features, which is read off from what it does to zero and to unit vectors."""
-        answers = self._network.from_features(*self._probes).numpy()
-        self._bias = answers[0]
-        self._heads = ((answers[1:] - answers[0]) / _PROBE).reshape(len(self._trunks), -1, answers.shape[1])
-
-    def __call__(self, observations: np.ndarray, value: bool = True) -> np.ndarray:
+    def __call__(
+        self, observations: np.ndarray, value: bool = True, tape: list[np.ndarray] | None = None
+    ) -> np.ndarray:
+        """The network's outputs, with 0 for a value that is not wanted. Each layer's inputs are added to a `tape`."""
         blocks = [read(block) for read, block in zip(self._inputs, self._split(observations), strict=True)]
-        seen, outputs = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1), self._bias
-        for layers, head in zip(self._trunks, self._heads if value else self._heads[:1], strict=False):
+        seen, parts = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1), []
+        for layers in self._stacks if value else self._stacks[:1]:
             x = seen
             for weight, bias in layers:
+                x = x if x is seen else np.tanh(x, out=x) if self._tanh else np.maximum(x, 0, out=x)
+                if tape is not None:
+                    tape.append(x)
                 x = x.dot(weight)
                 x += bias
-                x = np.tanh(x, out=x) if self._tanh else np.maximum(x, 0, out=x)
-            outputs = outputs + x.dot(head)
-        return outputs
+            parts.append(x)
+        if self._head == "dueling":
+            return x[:, :-1] + (x[:, -1:] - x[:, :-1].sum(1, keepdims=True) / (x.shape[1] - 1))
+        if len(parts) < len(self._stacks) or self._head == "actor-q":
+            parts.append(np.zeros((len(x), 1), np.float32))
+        if self._log_std is not None:
+            parts[:1] = parts[0][:, : self._size], self._log_std[None].repeat(len(x), 0), parts[0][:, self._size :]
+        return x if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+    def gradients(self, tape: list[np.ndarray], of_outputs: np.ndarray) -> list[np.ndarray]:
+        """For the `parameters` of an `actor-critic`. It uses the tape up."""
+        slopes, found = [of_outputs[:, : self._size], of_outputs[:, -1:]], list[np.ndarray]()
+        for layers in reversed(self._stacks):
+            slope = slopes.pop() if len(self._stacks) > 1 else np.concatenate(slopes, axis=1)
+            for depth in reversed(range(len(layers))):
+                found[:0] = slope.T.dot(x := tape.pop()), slope.sum(0)
+                if depth:
+                    slope = slope.dot(layers[depth][0].T)
+                    slope *= 1 - x * x if self._tanh else x > 0
+        return found + ([] if self._log_std is None else [of_outputs[:, self._size : -1].sum(0)])
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, dense: Dense, observations: torch.Tensor, *parameters: torch.Tensor) -> torch.Tensor:
+        context.dense, context.tape = dense, []
+        return torch.from_numpy(dense(observations.numpy(), tape=context.tape))
+
+    @staticmethod
+    def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        return None, None, *map(torch.from_numpy, context.dense.gradients(context.tape, gradients[0].numpy()))
+
+
+def quickest(network: Network) -> Callable[[torch.Tensor], torch.Tensor]:
+    """An `actor-critic` network's call, for one backward pass."""
+    if not (network.device.type == "cpu" and is_dense(network)):
+        return network
+    dense = Dense(network)
+    return lambda seen: (
+        _Differentiable.apply(dense, seen, *dense.parameters) if seen.shape[0] <= dense.largest_batch else network(seen)
+    )
 
 
 def _reader(vector: Vector, standardiser: nn.Module | None) -> Any:

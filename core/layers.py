@@ -14,21 +14,30 @@ Activation = Literal["relu", "tanh", "none"]
 
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 _LARGE_PRODUCT = 1 << 21  # multiplications, below which oneDNN's call costs more than it saves
+_WIDE = 128  # inputs and outputs, below which bfloat16 gains less than its conversions cost
 _MANY_TANHS = 1 << 13  # and the same for a backward pass in Python
 
 
-def product(left: torch.Tensor, right: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+def _product(
+    left: torch.Tensor, right: torch.Tensor, bias: torch.Tensor | None = None, relu: bool = False
+) -> torch.Tensor:
     """left @ right.T + bias, on the CPU."""
-    if _ONEDNN and len(left) * right.numel() >= _LARGE_PRODUCT and not torch.is_grad_enabled():
-        return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
-    return nn.functional.linear(left, right, bias)
+    if _ONEDNN and left.shape[0] * right.numel() >= _LARGE_PRODUCT and not torch.is_grad_enabled():
+        return torch.ops.mkldnn._linear_pointwise(left, right, bias, "relu" if relu else "none", [], "")
+    y = nn.functional.linear(left, right, bias)
+    return y.relu_() if relu else y
 
 
 def _activated(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, kind: Activation) -> torch.Tensor:
-    y = product(x, weight, bias)
+    y = _product(x, weight, bias, kind == "relu")
     if kind == "tanh":
         np.tanh(array := y.numpy(), out=array)
-    return y.relu_() if kind == "relu" else y
+    return y
+
+
+def _outer_sum(slope: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    """slope.T @ x. oneDNN makes a copy of a left side that is transposed, so that had better be the smaller."""
+    return _product(x.T, slope.T).T if 4 * x.shape[1] < slope.shape[1] else _product(slope.T, x.T)
 
 
 class _Activated(torch.autograd.Function):
@@ -49,8 +58,8 @@ class _Activated(torch.autograd.Function):
         elif context.kind == "relu":
             slope = torch.ops.aten.threshold_backward(slope, y, 0)
         return (
-            product(slope, weight.T) if of_x else None,
-            product(slope.T, x.T) if of_weight else None,
+            _product(slope, weight.T) if of_x else None,
+            _outer_sum(slope, x) if of_weight else None,
             slope.sum(0) if of_bias else None,
             None,
         )
@@ -62,11 +71,15 @@ class Layer(nn.Linear):
     def __init__(self, inputs: int, outputs: int, activation: Activation) -> None:
         super().__init__(inputs, outputs)
         self.activation = activation
+        self.in_bfloat16 = False  # for large products. What it takes and gives stays float32
 
     def forward(self, x: torch.Tensor, fixed: bool = False) -> torch.Tensor:
         """With `fixed`, no gradient is worked out for its own weights."""
         weight, bias = (self.weight.detach(), self.bias.detach()) if fixed else (self.weight, self.bias)
         kind = self.activation
+        if self.in_bfloat16 and min(weight.shape) >= _WIDE and x.shape[0] * weight.numel() >= _LARGE_PRODUCT:
+            y = nn.functional.linear(x.bfloat16(), weight.bfloat16(), bias.bfloat16())
+            return (y.relu_() if kind == "relu" else y.tanh() if kind == "tanh" else y).float()
         if x.is_cpu and not (
             torch.compiler.is_exporting() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu")
         ):

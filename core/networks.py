@@ -11,6 +11,7 @@ from torch import nn
 from .critics import Critic
 from .devices import Graphed, uses_bfloat16
 from .features import Coding
+from .layers import Layer
 from .memory import Kind, Memory
 from .normaliser import Normaliser, is_standardised
 from .own_trunk import OwnTrunk
@@ -118,12 +119,18 @@ class Network(nn.Module):
         return self.value_scale.device
 
     def place(self, device: torch.device, precision: Precision) -> "Network":
-        """Moves the network. Convolutional trunks run in bfloat16 if the precision and the device allow it."""
+        """Moves the network. If the precision and the device allow it, convolutional trunks run in bfloat16.
+
+        On the CPU so do the wide layers of an `actor-q` head, which are nearly all of its work.
+        """
         settings = self.architecture.network
         if settings.trunk is not None:  # the user's code may count on float32 and on torch's usual layout
             self.in_bfloat16 = precision == "bfloat16"
             return self.to(device)
         self.in_bfloat16 = settings.kind in ("cnn", "resnet") and uses_bfloat16(device, precision)
+        if self.architecture.head == "actor-q" and device.type == "cpu":
+            for layer in (layer for layer in self.modules() if isinstance(layer, Layer)):
+                layer.in_bfloat16 = uses_bfloat16(device, precision)
         return self.to(device=device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def graphed(self, function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:

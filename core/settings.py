@@ -177,7 +177,8 @@ class RunSettings(EnvSettings):
     device: str = "auto"
     """The learner's: `auto` (CUDA if present, else the CPU), `cpu`, `cuda`, `cuda:N` or `mps`"""
     precision: Precision = "auto"
-    """For convolutional trunks. `auto` is bfloat16 where that is native"""
+    """For convolutional trunks and, on a CPU, the wide layers of `ddpg`, `td3` and `sac`.
+    `auto` is bfloat16 where that is native"""
     threads: int | None = Field(None, ge=1, le=1024)
     """The learner's. Null suits the machine"""
     redis: str | None = None

@@ -1,6 +1,7 @@
 """What the off-policy methods for Box actions share: their settings, their replay and their critics' targets."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ from ..core.settings import Copies, RunSettings
 from ..core.spaces import Spaces
 from .replay import observation_bytes
 from .trajectories import Trajectories, replay_plan
+
+_CACHED = 1 << 17  # numbers
 
 
 class ContinuousSettings(RunSettings):
@@ -99,6 +102,11 @@ class Replayed:
         columns = (to_device(held, network.device) for held in (table.columns["action"][drawn.slot], *drawn[-2:]))
         self.updates += settings.prefetch
         return Drawn(table.observations(drawn.before), *columns, table.observations(drawn.after))  # type: ignore[call-arg]
+
+    def in_blocks(self, function: Callable[..., torch.Tensor], *columns: torch.Tensor) -> torch.Tensor:
+        """On the CPU, of as many rows as keep the widest layer's outputs in the cache."""
+        rows = max(256, _CACHED // max(self._settings.network.hidden, default=1)) if columns[0].is_cpu else 2**30
+        return torch.cat([function(*block) for block in zip(*(column.split(rows) for column in columns), strict=True)])
 
     def noise(self, like: torch.Tensor, count: int = 1) -> torch.Tensor:
         """[count, *like.shape], standard normal, from the generator that a checkpoint holds."""

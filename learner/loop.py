@@ -24,7 +24,7 @@ from .tally import RECENT_EPISODES, Tally
 
 def _number(name: str, value: Any) -> float:
     try:
-        return value if isinstance(value, int) else float(value)
+        return value if isinstance(value, int) else float(value() if callable(value) else value)
     except (TypeError, ValueError, RuntimeError):
         raise RunError(f"The algorithm's metric '{name}' must be one number, and is {value!r:.80}.") from None
 
@@ -61,6 +61,7 @@ class Learner:
         self._held: deque[tuple[int, int]] = deque()  # for each chunk in the replay: its position, its first row
         self._recent = max(RECENT_EPISODES, self.plan.copies)
         self._latest: Metrics = {}
+        self._acting: tuple[Network | None, dict[str, Any]] = None, {}  # with its live weights
         self._ladder = None
         if spaces.game:
             from .ladder import Ladder  # imports Numba, which takes a while
@@ -155,9 +156,10 @@ class Learner:
             )
         settings = self.settings
         network, policy = self.algorithm.acting(self._progress())
-        weights = dict(network.state_dict())
+        if network is not self._acting[0] or settings.network.trunk:  # the user's code may replace a buffer
+            self._acting = network, dict(network.state_dict())
         facts = self.version, self._environment, self.plan.copies, settings.gamma
-        return Snapshot(*facts, network.architecture, policy, weights)
+        return Snapshot(*facts, network.architecture, policy, self._acting[1])
 
     @property
     def replayed(self) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """What the policy-gradient methods share: their settings, a batch of steps, and the actor-critic's loss."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -150,8 +151,8 @@ def standardised(advantage: np.ndarray) -> np.ndarray:
     return (advantage - advantage.mean()) / (advantage.std() + 1e-8)
 
 
-def explained_variance(advantage: np.ndarray, target: np.ndarray) -> float:
-    return float(1 - advantage.var() / spread) if (spread := target.var()) else 0.0
+def explained_variance(advantage: np.ndarray, target: np.ndarray) -> Callable[[], float]:
+    return lambda: float(1 - advantage.var() / spread) if (spread := target.var()) else 0.0
 
 
 def split(outputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

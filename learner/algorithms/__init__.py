@@ -1,6 +1,7 @@
 """An algorithm is one module. `AlgorithmModule` says what it must define."""
 
 import importlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol, cast
 
@@ -20,7 +21,8 @@ from ..replay import Table
 
 ALGORITHMS = ("a2c", "alphazero", "ddpg", "dqn", "impala", "ppo", "reinforce", "sac", "td3", "trpo")
 
-Metrics = dict[str, torch.Tensor | float]  # tensors are read only when they are reported, which spares a GPU the wait
+# Tensors are read, and functions called, only when they are reported. That spares a GPU the wait.
+Metrics = dict[str, torch.Tensor | float | Callable[[], float]]
 
 
 class Algorithm(Protocol):

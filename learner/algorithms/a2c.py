@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from ...core.chunks import Chunk, Columns
+from ...core.dense import quickest
 from ...core.errors import UserError
 from ...core.networks import Network
 from ...core.packing import load_weights
@@ -48,6 +49,7 @@ class Algorithm:
     def __init__(self, settings: Settings, network: Network, optimiser: Adam, rng: np.random.Generator) -> None:
         self.settings, self.network, self.optimiser = settings, network, optimiser
         self.distribution, self.scale = on_policy.prepare(network), RewardScale(settings, network)
+        self._forward = quickest(network)
         self.average = 0.0  # reward, in the environment's units
         self._chunks: list[Columns] = []
         self.q: Network | None = None
@@ -64,7 +66,7 @@ class Algorithm:
         settings, steps, self._chunks = self.settings, Steps(self._chunks, self.network), []
         advantage, target = self._differential(steps) if settings.objective == "average" else self._discounted(steps)
         observations, action = steps.observations(), steps.tensor(steps["action"])
-        policy, value = split(self.network(observations))
+        policy, value = split(self._forward(observations))
         policy = self.distribution.of(policy, steps.legal)
         if self.q is None:
             policy_loss = -(self.distribution.log_prob(policy, action) * steps.tensor(advantage)).mean()

@@ -9,6 +9,7 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from ...core.chunks import Chunk, Columns
+from ...core.dense import quickest
 from ...core.networks import Architecture, Network
 from ...core.plans import Plan
 from ...core.settings import Fraction, Width
@@ -65,7 +66,7 @@ class Algorithm:
         self.settings, self.network, self.optimiser, self.rng = settings, network, optimiser, rng
         self.distribution, self.scale = on_policy.prepare(network), RewardScale(settings, network)
         self._chunks: list[Columns] = []
-        self._step = network.graphed(self._gradient_step)
+        self._forward, self._step = quickest(network), network.graphed(self._gradient_step)
 
     def add(self, chunk: Chunk) -> None:
         self._chunks.append(chunk.columns)
@@ -111,7 +112,7 @@ class Algorithm:
         recalled: tuple[torch.Tensor, torch.Tensor] | None = None,
     ) -> torch.Tensor:
         settings, (old_log_prob, advantage, target) = self.settings, scalars.unbind(1)
-        policy, value = split(self.network.unrolled(observation, *recalled) if recalled else self.network(observation))
+        policy, value = split(self.network.unrolled(observation, *recalled) if recalled else self._forward(observation))
         policy = self.distribution.of(policy, legal)
 
         # A ratio that overflows would turn the weights to NaN.
