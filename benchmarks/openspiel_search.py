@@ -32,7 +32,8 @@ CASES = {  # ours, and OpenSpiel's for the same game
     "Othello, compiled": ("othello", "othello"),
     "Go 9 × 9, compiled": ("go", "go(board_size=9)"),
     "The tutorial's Gomoku, compiled": ("{}/gomoku.py:Gomoku", "gomoku(size=8)"),
-    "The same, in plain Python": ("{}/plain.py:Gomoku", "gomoku(size=8)"),
+    "The same in plain Python, on both sides": ("{}/plain.py:Gomoku", "gomoku(size=8)", True),
+    "Ours in plain Python, OpenSpiel's in C++": ("{}/plain.py:Gomoku", "gomoku(size=8)"),
     **{name: (f"openspiel:{name}", name) for name in ("mancala", "hex(board_size=7)", "chess", "shogi")},
 }
 
@@ -64,6 +65,46 @@ class Evaluator(mcts.Evaluator):
         return list(zip(legal, (weights / weights.sum()).tolist(), strict=True))
 
 
+class PythonState:
+    """A user's rules, as OpenSpiel's search asks for them."""
+
+    def __init__(self, rules, board):
+        self.rules, self.board, self.moves, self.result, self.mover = rules, board, (), None, rules.player(board)
+
+    def clone(self):
+        (twin := object.__new__(PythonState)).__dict__.update(self.__dict__)
+        return twin
+
+    def apply_action(self, move):
+        self.board, self.moves = self.rules.play(self.board.copy(), move), (*self.moves, move)
+        self.result, self.mover = self.rules.result(self.board), self.rules.player(self.board)
+
+    def history(self):
+        return self.moves
+
+    def current_player(self):
+        return self.mover
+
+    def is_terminal(self):
+        return self.result is not None
+
+    def is_chance_node(self):
+        return False
+
+    def returns(self):
+        return [self.result, -self.result]
+
+    def legal_actions(self):
+        return self.rules.legal(self.board).tolist()
+
+
+class PythonObserver:
+    tensor = None
+
+    def set_from(self, state, player):
+        self.tensor = state.rules.observe(state.board).ravel()
+
+
 def speed(once, seconds):
     once()
     count, began = 0, time.perf_counter()
@@ -72,7 +113,7 @@ def speed(once, seconds):
     return count / (time.perf_counter() - began)
 
 
-def compare(ours, theirs, seconds):
+def compare(seconds, ours, theirs, same_rules=False):
     job, rng = config.resolve({"env": ours, "algorithm": "alphazero", "device": "cpu"}), np.random.default_rng(0)
     network, inference = Network(job.architecture), Inference(job.architecture)
     inference.load(network.state_dict())
@@ -81,6 +122,10 @@ def compare(ours, theirs, seconds):
     roots, positions = (random_openings(one, np.full(job.plan.copies, 4), rng) for one in (game, peer))
     searching = functools.partial(search, NetworkModel(game, inference), roots, SearchSettings(simulations=SIMULATIONS))
     evaluator = Evaluator(peer.game, network)
+    positions = positions[:, 0]
+    if same_rules:
+        positions, evaluator.observer = [PythonState(game.own, board) for board in roots["state"]], PythonObserver()
+        evaluator.filled = evaluator.filled[: game.own.observe(game.own.start()).size]
     bot = mcts.MCTSBot(peer.game, 1.5, SIMULATIONS, evaluator, child_selection_fn=mcts.SearchNode.puct_value)
 
     def by_the_peer():
@@ -97,8 +142,8 @@ def main(seconds="4"):
         with open(f"{folder}/gomoku.py") as compiled, open(f"{folder}/plain.py", "w") as plain:
             plain.write(compiled.read().replace("compiled = True", "compiled = False"))
         print("| Game | OpenSpiel | offbook | Ratio |\n|---|---|---|---|")
-        for name, (ours, theirs) in CASES.items():
-            fast, slow = compare(ours.format(folder), theirs, float(seconds))
+        for name, (ours, *theirs) in CASES.items():
+            fast, slow = compare(float(seconds), ours.format(folder), *theirs)
             print(f"| {name} | {slow:,.0f} | {fast:,.0f} | {fast / slow:.1f} |", flush=True)
 
 

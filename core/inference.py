@@ -9,7 +9,8 @@ from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 
 from .dense import Dense, is_dense
-from .devices import CPU, to_device
+from .devices import CPU, to_device, uses_bfloat16
+from .fused_tower import FusedTower
 from .networks import Architecture, Network
 from .packing import load_weights
 from .settings import Precision
@@ -68,7 +69,7 @@ class Inference:
 
 
 def _streamlined(network: Network) -> Network:
-    """A copy with its batch norms folded away and, on a small board, a Winograd tower."""
+    """A copy with its batch norms folded away, and the quickest form of a residual tower."""
     network = copy.deepcopy(network)
     for parent in list(network.modules()):
         for name, child in list(parent.named_children()):
@@ -76,11 +77,15 @@ def _streamlined(network: Network) -> Network:
                 fuse: Any = fuse_conv_bn_eval if isinstance(child[0], nn.Conv2d) else fuse_linear_bn_eval
                 setattr(parent, name, fuse(*child))
     if network.architecture.network.kind == "resnet" and not network.architecture.spaces.observations.parts:
-        from .board_tower import BoardTower  # imports Numba, which other policies can do without
-
         _, rows, columns = network.architecture.spaces.observations.image_shape or ()
-        if max(rows, columns) + 2 <= LARGEST_SIDE:
-            tower: Any = network.trunk[1]
+        tower: Any = network.trunk[1]
+        if network.in_bfloat16 and uses_bfloat16(CPU, "auto"):
+            network.trunk[1] = FusedTower([*tower.layers, network.trunk[2]], rows, columns)
+            del network.trunk[2:4]
+            network.in_bfloat16 = False
+        elif max(rows, columns) + 2 <= LARGEST_SIDE:
+            from .board_tower import BoardTower  # imports Numba, which other policies can do without
+
             network.trunk[1] = BoardTower(tower.layers, rows, columns)
             network.in_bfloat16 = False
     return network

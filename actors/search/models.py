@@ -33,7 +33,8 @@ class _TrueRules:
         return self.game.play(states, actions)
 
     def _moves(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return _by_position(np.flatnonzero(self.game.legal(states)), len(states), self.game.actions)
+        game = self.game
+        return game.moves(states) or _by_position(np.flatnonzero(game.legal(states)), len(states), game.actions)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""OpenSpiel's deterministic games of perfect information, for one or two players. A state is a `pyspiel.State`."""
+"""OpenSpiel's deterministic games of perfect information, for one or two players.
+
+A state is a row of two objects: a `pyspiel.State`, and who moves in it.
+"""
 
 import itertools
 import math
@@ -47,8 +50,10 @@ def _obstacles(game: Any) -> list[str]:
     return [obstacle for obstacle, present in found.items() if present]
 
 
-def _objects(states: list[Any]) -> np.ndarray:
-    return np.fromiter(states, object, len(states))
+def _rows(states: list[Any]) -> np.ndarray:
+    """Who moves is asked once: that costs as much as a move, since it also asks whether the game is over."""
+    pairs = itertools.chain.from_iterable((state, state.current_player()) for state in states)
+    return np.fromiter(pairs, object, 2 * len(states)).reshape(-1, 2)
 
 
 class OpenSpielGame(Game):
@@ -75,38 +80,41 @@ class OpenSpielGame(Game):
         self._size, self._shape = math.prod(shape), with_mover(shape, self.players)
 
     def start(self, count: int) -> np.ndarray:
-        return _objects([self.game.new_initial_state()] * count)
+        return _rows([self.game.new_initial_state()]).repeat(count, 0)
 
     def given(self, state: Any) -> tuple[np.ndarray, bool]:
         if not isinstance(state, pyspiel.State) or str(state.get_game()) != str(self.game):
             return super().given(state)
-        return _objects([state]), state.is_terminal()
+        return _rows([state]), state.is_terminal()
 
     def _lead(self, returns: list[float], player: int) -> float:
         return (returns[player] - (returns[1 - player] if self.players == 2 else 0)) / self._scale
 
     def play(self, states: np.ndarray, actions: np.ndarray) -> Outcome:
-        children, (reward, sign) = [], np.zeros((2, len(states)), np.float32)
-        for i, (state, action) in enumerate(zip(states, actions.tolist(), strict=True)):
-            children.append(child := state.child(action))
-            mover, following = state.current_player(), child.current_player()
+        parents, (reward, sign) = states.tolist(), np.zeros((2, len(states)), np.float32)
+        children = _rows([state.child(action) for (state, _), action in zip(parents, actions.tolist(), strict=True)])
+        for i, ((state, mover), (child, following)) in enumerate(zip(parents, children.tolist(), strict=True)):
             if following >= 0 and child.move_number() < self.max_moves:
                 sign[i] = 1 if following == mover else -1
             if following < 0 or self._on_the_way:
                 reward[i] = self._lead(child.returns(), mover) - self._lead(state.returns(), mover)
-        return Outcome(_objects(children), reward, sign)
+        return Outcome(children, reward, sign)
 
     def legal(self, states: np.ndarray) -> np.ndarray:
-        moves, legal = [state.legal_actions() for state in states], np.zeros((len(states), self.actions), bool)
-        rows = np.repeat(np.arange(len(states)), list(map(len, moves)))
-        legal[rows, np.fromiter(itertools.chain.from_iterable(moves), np.int64, len(rows))] = True
+        (starts, moves), legal = self.moves(states), np.zeros((len(states), self.actions), bool)
+        legal[np.repeat(np.arange(len(states)), np.diff(starts)), moves] = True
         return legal
+
+    def moves(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        listed = [state.legal_actions() for state in states[:, 0]]
+        starts = np.fromiter(itertools.accumulate(map(len, listed), initial=0), np.int64, len(states) + 1)
+        return starts, np.fromiter(itertools.chain.from_iterable(listed), np.int64, starts[-1])
 
     def observe(self, states: np.ndarray) -> np.ndarray:
         """OpenSpiel's tensor or, where it has none, the moves that each player has made. Then who moves."""
         seen, observer = np.zeros((len(states), math.prod(self._shape)), np.float32), self._observer
-        movers = [max(0, state.current_player()) for state in states]
-        for i, state in enumerate(states):
+        movers = [max(0, mover) for mover in states[:, 1]]
+        for i, state in enumerate(states[:, 0]):
             if observer is None:
                 np.add.at(seen[i], [made.player * self.actions + made.action for made in state.full_history()], 1)
             else:
@@ -118,17 +126,17 @@ class OpenSpielGame(Game):
     def rollout(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         bots = [pyspiel.make_uniform_random_bot(player, int(rng.integers(2**31))) for player in range(self.players)]
         results = np.empty(len(states), np.float32)
-        for i, state in enumerate(states):
-            mover, final = state.current_player(), pyspiel.evaluate_bots(state.clone(), bots, 0)
+        for i, (state, mover) in enumerate(states.tolist()):
+            final = pyspiel.evaluate_bots(state.clone(), bots, 0)
             results[i] = self._lead(final, mover) - self._lead(state.returns(), mover)
         return results
 
     def names(self, state: np.ndarray, moves: list[int]) -> list[str]:
-        return [state[0].action_to_string(move) for move in moves]
+        return [state[0, 0].action_to_string(move) for move in moves]
 
     def text(self, state: np.ndarray, side: int) -> str:
-        if hasattr(state[0], "debug_string"):  # chess, whose own text is a FEN. The rest of this one is long
-            rows = state[0].debug_string().splitlines()
+        if hasattr(state[0, 0], "debug_string"):  # chess, whose own text is a FEN. The rest of this one is long
+            rows = state[0, 0].debug_string().splitlines()
             if board := [row for row in rows if "|" in row or row.split()[:3] == ["a", "b", "c"]]:
                 return "\n".join(board)
-        return re.sub(r"\x1b\[[\d;]*m", "", str(state[0]))
+        return re.sub(r"\x1b\[[\d;]*m", "", str(state[0, 0]))

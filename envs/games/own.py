@@ -20,14 +20,18 @@ from .rules import FIRST, LONGEST, MOST_ACTIONS, SECOND, SYMMETRIES, Game, Outco
 _STONES = {0: "", 1: FIRST, 2: SECOND, -1: SECOND, None: "", ".": "", " ": "", "x": FIRST, "o": SECOND}
 
 
-def _play(rules: Any, states: np.ndarray, actions: np.ndarray, reward: np.ndarray, sign: np.ndarray) -> np.ndarray:
+def _play(
+    rules: Any, states: np.ndarray, movers: np.ndarray, actions: np.ndarray, reward: np.ndarray, sign: np.ndarray
+) -> np.ndarray:
+    """`movers` become those of the new positions."""
     after = np.empty_like(states)
     for i in range(len(states)):
-        mover = 1 if rules.player(states[i]) else 0
+        mover = int(movers[i])
         after[i] = state = rules.play(rules.copy(states[i]), int(actions[i]))
         result = rules.result(state)
         if result is None:
-            sign[i] = 1 if rules.player(state) == mover else -1
+            movers[i] = following = 1 if rules.player(state) else 0
+            sign[i] = 1 if following == mover else -1
         else:
             reward[i] = result * (-1.0 if mover else 1.0)
     return after
@@ -44,7 +48,6 @@ def _legal(rules: Any, states: np.ndarray, legal: np.ndarray) -> None:
 def _observe(rules: Any, states: np.ndarray, seen: np.ndarray, size: int) -> None:
     for i in range(len(states)):
         seen[i, :size] = np.asarray(rules.observe(states[i])).ravel()
-        seen[i, size:] = rules.player(states[i])
 
 
 def _rollout(rules: Any, states: np.ndarray, results: np.ndarray, left: np.ndarray, rng: np.random.Generator) -> None:
@@ -101,7 +104,7 @@ def _compile(rules: Any) -> tuple[Any, SimpleNamespace]:
 
 
 class OwnGame(Game):
-    """A row holds the user's state and the moves made, so that no search or rollout plays past `max_moves`."""
+    """A row holds the user's state, who moves, and the moves made, so that nothing plays past `max_moves`."""
 
     def __init__(self, kind: type, arguments: dict[str, Any], compiled: bool | None = None) -> None:
         self.kind, self.arguments, self.own = kind, arguments, kind(**arguments)
@@ -140,9 +143,9 @@ class OwnGame(Game):
     def batch(self, states: list[Any]) -> np.ndarray:
         """From states as the user's class has them, at the first move."""
         kind = (self._start.dtype, self._start.shape) if self.compiled else object
-        rows = np.zeros(len(states), [("state", kind), ("moves", np.int64)])
+        rows = np.zeros(len(states), [("state", kind), ("moves", np.int64), ("mover", np.int64)])
         for index, state in enumerate(states):
-            rows["state"][index] = state
+            rows["state"][index], rows["mover"][index] = state, bool(self.rules.player(state))
         return rows
 
     def given(self, state: Any) -> tuple[np.ndarray, bool]:
@@ -161,8 +164,9 @@ class OwnGame(Game):
 
     def play(self, states: np.ndarray, actions: np.ndarray) -> Outcome:
         (reward, sign), after = np.zeros((2, len(states)), np.float32), np.empty_like(states)
-        after["state"] = self._loops.play(self._rules, _own(states), actions.astype(np.int64), reward, sign)
-        after["moves"] = states["moves"] + 1
+        movers = states["mover"].copy()
+        after["state"] = self._loops.play(self._rules, _own(states), movers, actions.astype(np.int64), reward, sign)
+        after["moves"], after["mover"] = states["moves"] + 1, movers
         if not (np.abs(reward) <= 1).all():
             raise ValueError("result() gave a number that is not between -1 and 1")
         return Outcome(after, reward, sign * (after["moves"] < self.max_moves))
@@ -174,6 +178,7 @@ class OwnGame(Game):
     def observe(self, states: np.ndarray) -> np.ndarray:
         seen = np.empty((len(states), math.prod(self._shape)), np.float32)
         self._loops.observe(self._rules, _own(states), seen, self._size)
+        seen[:, self._size :] = states["mover"][:, None]
         if not np.isfinite(seen).all():
             raise ValueError("observe() gave NaN or infinity")
         return seen.reshape(len(states), *self._shape)

@@ -60,6 +60,10 @@ class Game(ABC):
     def rollout(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """float32 [positions]: how one game of random moves ends, for the player to move."""
 
+    def moves(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """Where that is quicker than a mask: each position's first index, and the end, in a list of all legal moves."""
+        return None
+
     def given(self, state: Any) -> tuple[np.ndarray, bool]:
         """A row for a state that comes from the user's program, and whether the game is over there."""
         raise UserError("state= takes a state of the run's own class or OpenSpiel game. Otherwise give the moves.")
