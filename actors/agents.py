@@ -12,7 +12,7 @@ from ..core.inference import Inference
 from ..envs.games import Game
 from ..envs.games.notation import START, Word, follow, move_names
 from .arena import Player
-from .search import NetworkModel, SearchResult, SearchSettings
+from .search import SearchResult, SearchSettings, model_of
 from .search.search import in_groups
 from .search.settings import MAX_SIMULATIONS
 
@@ -30,7 +30,7 @@ class Analysis(NamedTuple):
 class Agent:
     def __init__(self, game: Game, network: Inference, description: dict[str, Any]) -> None:
         """`description` is a snapshot's `policy`."""
-        self.game, self._model = game, NetworkModel(game, network)
+        self.game, self._model = game, model_of(game, network, description)
         self._small = network.network.architecture.network.width <= _SMALL
         self._settings = {"simulations": description["search"]["simulations"]} | description["play"]
 

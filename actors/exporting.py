@@ -49,7 +49,8 @@ class Standalone(nn.Module):
             self.network.step(blocks, inputs[-1]) if self.state_size else [self.network.from_blocks(blocks)]
         )
         following = self.rule if isinstance(self.rule, Following) else None
-        scores = outputs if self.by_value else outputs[:, actions.size :] if following else outputs[:, :-1]
+        end = actions.size if actions.discrete else -1
+        scores = outputs if self.by_value else outputs[:, actions.size :] if following else outputs[:, :end]
         if self.spaces.masked:
             legal = inputs[len(space.leaves)].reshape(-1, actions.size).float()
             if self.by_value and actions.multiple:

@@ -176,7 +176,7 @@ class Categorical(_ActorCritic):
 
     def logits(self, outputs: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
         """[..., choices] or [..., elements, most choices]"""
-        logits, actions = masked(outputs[..., :-1], legal), self.actions
+        logits, actions = masked(outputs[..., : self.actions.size], legal), self.actions
         return masked(logits[..., actions.options], actions.real) if actions.multiple else logits
 
     def best(self, outputs: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
@@ -211,7 +211,7 @@ class Gaussian(_ActorCritic):
         return (-0.5 * z**2 - log_std - 0.5 * math.log(2 * math.pi)).sum(-1)
 
 
-def make_policy(description: dict[str, Any], actions: Actions) -> Policy:
+def make_policy(description: dict[str, Any], actions: Actions, network: Any) -> Policy:
     """From a snapshot's `policy`. Without a game's position to search, a `search` policy is its network's priors."""
     arguments = dict(description)
     kind = arguments.pop("kind")
@@ -221,6 +221,10 @@ def make_policy(description: dict[str, Any], actions: Actions) -> Policy:
         return Following(actions, **arguments)
     if kind == "squashed":
         return Squashed(**arguments)
+    if kind == "planning":
+        from .planning import Planning  # imports Numba
+
+        return Planning(description, network)
     if kind not in ("categorical", "search", "gaussian"):
         raise RunError(f"There is no policy of kind '{kind}'. Use categorical, gaussian, squashed or epsilon-greedy.")
     return Gaussian() if kind == "gaussian" else Categorical(actions)

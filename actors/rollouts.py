@@ -51,7 +51,7 @@ class Rollouts:
     def collect(self, network: Inference, description: dict[str, Any]) -> Iterator[Collected | None]:
         """Plays one rollout, yielding None after each step so that a slow environment can be interrupted."""
         space = self._task.spaces.actions
-        policy, in_env = make_policy(description, space), 0.0
+        policy, in_env = make_policy(description, space, network), 0.0
         valued = not isinstance(policy, Squashed)  # whose learner needs no values
         if self._plan.whole_episodes and self._used:
             self._view, self._memory = self._batch.start(self._rng), None

@@ -18,7 +18,7 @@ from ..core.linear import Linear
 from ..core.plans import Assignment
 from ..core.snapshots import Snapshot
 from ..core.spaces import MASK_KEY, Part, describe_path, flat_mask, pick
-from .policies import EpsilonGreedy, Following, make_policy
+from .policies import EpsilonGreedy, Following, Policy, make_policy
 
 if TYPE_CHECKING:
     from ..envs.games import Game
@@ -41,10 +41,13 @@ class SavedPolicy:
         architecture, place = snapshot.architecture, choose_device(device)
         self.network = Linear(architecture) if architecture.coding else Inference(architecture, place, "float32")
         self.network.load(snapshot.weights)
-        self.rule = make_policy(snapshot.policy, self.spaces.actions)
+        self.rule = self._new_rule()
         self._state_size = architecture.state_size
         self.value_scale = float(snapshot.weights.get("value_scale", 1))
         self.draws = bool(snapshot.policy.get("draws"))  # it is random by nature, and is evaluated as that
+
+    def _new_rule(self) -> Policy:
+        return make_policy(self.snapshot.policy, self.spaces.actions, self.network)
 
     def act(self, observation: Any, legal: Any = None, rng: np.random.Generator | None = None) -> Any:
         """The action that the policy rates highest or, given a generator, one drawn from a policy that is random."""
@@ -130,7 +133,7 @@ class SavedPolicy:
         if rng is None or isinstance(self.rule, EpsilonGreedy):
             return self.spaces.actions.to_env(self.rule.best(outputs, legal)), state
         everyone = Assignment(0, 0, range(len(stored)), len(stored))
-        return self.spaces.actions.to_env(self.rule.explore(outputs, legal, everyone, rng)), state
+        return self.spaces.actions.to_env(self._new_rule().explore(outputs, legal, everyone, rng)), state
 
     def _read(self, observation: Any, legal: Any, needs_mask: bool) -> tuple[np.ndarray, np.ndarray | None, bool]:
         space = self.spaces.observations

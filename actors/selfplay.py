@@ -1,7 +1,7 @@
 """Plays many games against itself, a move at a time, and hands over each game when it ends.
 
 A row is a position and what followed, and a game's rows are in order. Columns: observation; moves, the legal ones,
-padded with -1; the search's policy over those, and its value; reward and sign (see `envs.games.Outcome`).
+padded with -1; the search's policy over those, and its value; the action, reward and sign (see `envs.games.Outcome`).
 """
 
 import functools
@@ -18,9 +18,8 @@ from ..core.plans import Assignment
 from ..core.settings import Fraction, Frozen
 from ..envs.games import Game
 from ..envs.games.rules import play_randomly, typical_length
-from .policies import sample
 from .rollouts import Collected
-from .search import Forest, NetworkModel, SearchResult, SearchSettings, search
+from .search import Forest, SearchResult, SearchSettings, model_of, search
 from .search.search import widened
 
 _ARCHIVE_MOVES = 16  # restarts come from this many of the latest moves of every game
@@ -52,7 +51,7 @@ class SelfPlay:
     def __init__(self, game: Game, share: Assignment, rng: np.random.Generator) -> None:
         self._game, self._rng, self._count = game, rng, len(share.copies)
         self._states = game.start(self._count)
-        self._forest = Forest(self._states)
+        self._forest: Forest | None = None
         self._archive: deque[np.ndarray] = deque(maxlen=_ARCHIVE_MOVES)
         self._lengths = np.zeros(self._count, np.int64)
         self._record: Columns = {}  # [games, moves, ...]
@@ -74,14 +73,14 @@ class SelfPlay:
         game, rng, everyone = self._game, self._rng, np.arange(self._count)
         settings, searching = SelfPlaySettings(**description["self_play"]), SearchSettings(**description["search"])
         self._begin(np.flatnonzero(self._lengths == 0), settings)
-        states = self._states
-        found = search(NetworkModel(game, network), states, searching, rng, self._forest)
-        chosen = found.best
-        if settings.temperature and searching.rule != "gumbel":  # whose choice is a sample already
-            with np.errstate(divide="ignore"):
-                sampled = sample(np.log(found.policy) / settings.temperature, rng)
-            chosen = np.where(self._lengths < settings.temperature_moves, sampled, chosen)
-        self._states, reward, sign = game.play(states, found.moves[everyone, chosen].astype(np.int64))
+        states, model = self._states, model_of(game, network, description)
+        roots = model.roots(states)
+        self._forest = self._forest or Forest(roots)
+        found = search(model, roots, searching, rng, self._forest)
+        sampled = found.sampled(settings.temperature, searching, rng)
+        chosen = np.where(self._lengths < settings.temperature_moves, sampled, found.best)
+        action = found.moves[everyone, chosen].astype(np.int64)
+        self._states, reward, sign = game.play(states, action)
         if settings.resignation and game.players == 2 and len(self._lowest) >= _LEAST_EVIDENCE:
             hopeless = found.value < min(0, np.quantile(self._lowest, _FALSE_RESIGNATIONS))
             resigns = hopeless & ~self._played_out & (sign != 0)
@@ -90,7 +89,13 @@ class SelfPlay:
         if settings.restarts:
             self._archive.append(states[np.abs(found.value) < 1])  # a proven result has little left to teach
 
-        row = {"observation": game.observe(states), "value": found.value, "reward": reward, "sign": sign}
+        row = {
+            "observation": game.observe(states),
+            "value": found.value,
+            "action": action,
+            "reward": reward,
+            "sign": sign,
+        }
         self._note(row | _targets(found, recorded_moves(game.actions), rng))
         ended = sign == 0
         for index in np.flatnonzero(ended & self._played_out & settings.resignation).tolist():

@@ -20,7 +20,7 @@ def is_dense(network: Network) -> bool:
     plain = settings.kind == "mlp" and settings.trunk is None and not network.architecture.spaces.game
     return (
         plain
-        and not (network.architecture.memory or network.architecture.predicts)
+        and not (network.architecture.memory or network.architecture.predicts or network.architecture.model)
         and network.features <= _MOST_FEATURES
     )
 

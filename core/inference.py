@@ -26,9 +26,12 @@ class Inference:
             self.network = Network(architecture).place(device, precision).eval().requires_grad_(False)
         self._device, self.state_size = device, architecture.state_size
         self._forward: Any = self.network.graphed(self.network) if device.type == "cuda" else self.network
+        self._model_step = self.network.graphed(self.network.model.step) if architecture.model else None
         self._dense: Dense | None = None
         self.wide_head: tuple[np.ndarray, np.ndarray] | None = None  # a game's weight and bias, to apply to `features`
-        plain = architecture.spaces.game and not (architecture.cell_moves or architecture.separate_value)
+        plain = architecture.spaces.game and not (
+            architecture.cell_moves or architecture.separate_value or architecture.model
+        )
         if plain and device.type == "cpu" and not architecture.normalise and architecture.spaces.actions.size > _WIDE:
             self.wide_head = self.network.head.weight.numpy(), self.network.head.bias.numpy()
 
@@ -43,14 +46,21 @@ class Inference:
 
     def __call__(self, observations: np.ndarray, value: bool = True) -> np.ndarray:
         """[batch, ...] to the network's outputs, [batch, outputs]. Without `value`, a value's trunk may be left out."""
-        count = len(observations)
         criticised = value and self.network.architecture.head == "actor-q"
-        if self._dense is not None and count <= self._dense.largest_batch and not criticised:
+        if self._dense is not None and len(observations) <= self._dense.largest_batch and not criticised:
             return self._dense(observations, value)
+        return self._run(self._forward, observations)
+
+    def imagine(self, rows: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """From a `latent` head's outputs, to those after an action."""
+        return self._run(self._model_step, rows, actions)
+
+    def _run(self, function: Any, *arrays: np.ndarray) -> np.ndarray:
+        count = len(arrays[0])
         if self._device.type == "cuda":  # a graph has one shape, so batches are rounded up to a few sizes
-            observations = np.resize(observations, (1 << (count - 1).bit_length(), *observations.shape[1:]))
+            arrays = tuple(np.resize(array, (1 << (count - 1).bit_length(), *array.shape[1:])) for array in arrays)
         with torch.inference_mode(self._device.type == "cpu"):  # a CUDA graph's state must not be made in it
-            return self._forward(to_device(observations, self._device)).cpu().numpy()[:count]
+            return function(*(to_device(array, self._device) for array in arrays)).cpu().numpy()[:count]
 
     def step(
         self, observations: np.ndarray, state: np.ndarray | None, value: bool = True

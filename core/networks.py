@@ -19,6 +19,7 @@ from .settings import Frozen, NetworkSettings, Precision
 from .spaces import Spaces
 from .tiled import TiledModule
 from .trunks import build_trunk
+from .world_model import ModelSettings, WorldModel
 
 ILLEGAL = -1e9  # the logit of a masked action; -inf would make entropies and cross-entropies 0 × -inf
 LOG_STD_RANGE = (-10, 2)  # of an `actor-q` head
@@ -30,10 +31,11 @@ Recall = Callable[[int, torch.Tensor], torch.Tensor]  # from a memory's number a
 class Architecture(Frozen):
     spaces: Spaces
     network: NetworkSettings
-    head: Literal["q", "dueling", "actor-critic", "actor-q"]
+    head: Literal["q", "dueling", "actor-critic", "actor-q", "latent"]
     separate_value: bool = False  # the value has a trunk of its own
     normalise: bool = False  # observations are standardised by running statistics
     critics: int = 0  # of an `actor-q` head
+    model: ModelSettings | None = None  # of a `latent` head
     memory: Kind | None = None  # a recurrent layer after each trunk
     memory_size: int = 0
     predicts: Literal["best", "drawn"] | None = None  # the values are of a fixed policy's best, or drawn, actions
@@ -49,7 +51,7 @@ class Architecture(Frozen):
     def cell_moves(self) -> int:
         """How many moves each cell of a board has, where their number suggests that they are counted cell by cell."""
         observations = self.spaces.observations
-        if not (observations.planes and self.network.kind == "resnet" and self.network.trunk is None):
+        if not (observations.planes and self.network.kind == "resnet" and self.network.trunk is None) or self.model:
             return 0
         each, others = divmod(self.spaces.actions.size, math.prod(observations.shape[1:]))
         return each if each <= _MOST_CELL_MOVES and others <= 2 else 0
@@ -62,6 +64,7 @@ class Network(nn.Module):
     logits (for continuous actions the means, then the log standard deviations) and, last, the observation's value,
     which lies in [-1, 1] for a game. An `actor-q` head gives the same, for actions before a tanh, and its value is that
     of its critics for the mean action. A network that `predicts` appends the followed policy's score for each action.
+    A `latent` head gives the rows of its `WorldModel`, which also begin with logits and end with the value.
     Values times `value_scale` are in the environment's units.
     """
 
@@ -98,6 +101,8 @@ class Network(nn.Module):
             self.value_critics = nn.ModuleList(critics)
         has_value = architecture.head in ("dueling", "actor-critic") and not architecture.separate_value
         sizes = {"actor-critic": actions.size, "actor-q": 2 * actions.size}
+        if architecture.model:
+            self.model, sizes["latent"] = WorldModel(architecture.model, architecture.spaces), architecture.model.latent
         self.head = nn.Linear(self.features, sizes.get(architecture.head, math.prod(actions.choices)) + has_value)
         gaussian = architecture.head == "actor-critic" and not actions.discrete
         self.log_std = nn.Parameter(torch.zeros(actions.size)) if gaussian else None
@@ -198,6 +203,10 @@ class Network(nn.Module):
         outputs = self.head(self.features_of(self.trunk, self._normalised(self.blocks_of(observations))))
         return outputs if self.log_std is None else torch.cat([outputs, self.log_std.expand_as(outputs)], dim=1)
 
+    def latent_of(self, observations: torch.Tensor) -> torch.Tensor:
+        """The state that a `latent` head's model begins from."""
+        return self.model.normalised(self.policy_of(observations))
+
     def value_of(self, observations: torch.Tensor) -> torch.Tensor:
         """[batch], of a separate value."""
         assert self.value_trunk is not None
@@ -222,6 +231,8 @@ class Network(nn.Module):
             outputs = self.head(features) + nn.functional.pad(scores, (0, self.head.out_features - on_cells))
         else:
             outputs = self.head(features)
+        if architecture.model:
+            return self.model(self.model.normalised(outputs))
         if architecture.head == "actor-q":
             return nn.functional.pad(outputs, (0, 1))
         if value_features is not None:

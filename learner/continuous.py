@@ -69,7 +69,7 @@ def architecture(settings: ContinuousSettings, spaces: Spaces) -> Architecture:
 
 
 def plan(settings: ContinuousSettings, spaces: Spaces) -> Plan:
-    return replay_plan(settings, spaces)
+    return replay_plan(settings, spaces, settings.prefetch)
 
 
 class Drawn(NamedTuple):

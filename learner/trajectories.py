@@ -17,8 +17,16 @@ from .replay import Table, replay_bytes
 STATISTICS_FROM = 4096  # observations
 
 
-def replay_plan(settings: Any, spaces: Spaces) -> Plan:
-    """For a method that draws `prefetch` batches from `Trajectories` in each call of its `update`."""
+def is_unscaled(observations: Observations) -> bool:
+    """Whether they need normalising. Dividing by 255 would leave next to nothing of the small codes in a grid of bytes."""
+    return any(
+        block.dtype != "uint8" if block.is_image else block.dtype == "uint8" and block.peak == 255
+        for block in observations.blocks
+    )
+
+
+def replay_plan(settings: Any, spaces: Spaces, batches: int) -> Plan:
+    """For a method that draws that many batches from `Trajectories` in each call of its `update`."""
     # Every step may end an episode, and then brings the next one's start rows.
     if settings.replay_capacity < (least := settings.envs * (settings.rollout + 1) * (1 + spaces.observations.stack)):
         raise UserError(f"replay_capacity={settings.replay_capacity} cannot hold one rollout. Make it {least} or more.")
@@ -26,7 +34,7 @@ def replay_plan(settings: Any, spaces: Spaces) -> Plan:
         copies=settings.envs,
         rollout=settings.rollout,
         ahead=2,
-        updates_per_step=settings.replay_ratio / (settings.batch_size * settings.prefetch),
+        updates_per_step=settings.replay_ratio / (settings.batch_size * batches),
         learning_starts=settings.learning_starts,
         broadcast_every=settings.broadcast_every,
         batch_size=settings.batch_size,
@@ -82,6 +90,13 @@ class Trajectories(Table):
         """The slot of the step after each, or -1 if its episode has none, or none yet."""
         following = self._next[slots]
         return np.where(self.columns["start"][following], -1, following)
+
+    def chain(self, slots: np.ndarray, length: int) -> np.ndarray:
+        """[batch, length]: those steps and the ones after them, with -1 past the last."""
+        chain = [slots]
+        for _ in range(length - 1):
+            chain.append(np.where(chain[-1] < 0, -1, self.next_steps(chain[-1])))
+        return np.stack(chain, axis=1)
 
     def set_priorities(self, slots: np.ndarray, values: np.ndarray) -> None:
         priorities.set_priorities(self._tree, slots, values.astype(np.float64))

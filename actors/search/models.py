@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from numba import njit
 
+from ...core.inference import Inference
 from ...envs.games import Game, Outcome
 
 
@@ -20,6 +21,13 @@ class Judged(NamedTuple):
 
 
 class Model(Protocol):
+    @property
+    def bounded(self) -> bool:
+        """Whether values lie between -1 and 1. Otherwise each tree measures them by the range that it has seen."""
+
+    def roots(self, positions: np.ndarray) -> np.ndarray:
+        """Its own states for a game's."""
+
     def step(self, states: np.ndarray, actions: np.ndarray) -> Outcome: ...
 
     def evaluate(self, states: np.ndarray) -> Judged: ...
@@ -28,6 +36,10 @@ class Model(Protocol):
 @dataclass(frozen=True)
 class _TrueRules:
     game: Game
+    bounded: ClassVar = True
+
+    def roots(self, positions: np.ndarray) -> np.ndarray:
+        return positions
 
     def step(self, states: np.ndarray, actions: np.ndarray) -> Outcome:
         return self.game.play(states, actions)
@@ -61,6 +73,50 @@ class RolloutModel(_TrueRules):
         starts, moves = self._moves(states)
         tie_breaks = self.rng.random(len(moves), np.float32) * np.float32(1e-3)
         return Judged(starts, moves, tie_breaks, self.game.rollout(states, self.rng))
+
+
+@dataclass(frozen=True)
+class LearnedModel:
+    """A state is a row of a `core.world_model.WorldModel`. No game ends, and only a root has illegal moves."""
+
+    network: Inference
+    gamma: float
+    game: Game | None = None
+
+    @property
+    def bounded(self) -> bool:
+        return self.network.network.architecture.spaces.game
+
+    @property
+    def actions(self) -> int:
+        return self.network.network.model.actions
+
+    def roots(self, positions: np.ndarray) -> np.ndarray:
+        assert self.game is not None
+        return self.roots_from(self.network(self.game.observe(positions)), self.game.legal(positions))
+
+    def roots_from(self, outputs: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+        roots = outputs.copy()
+        if legal is not None:
+            roots[:, : self.actions][~legal] = -np.inf
+        return roots
+
+    def step(self, states: np.ndarray, actions: np.ndarray) -> Outcome:
+        reached, gamma = self.network.imagine(states, actions), np.float32(self.gamma)
+        sign = np.where(reached[:, -3] > 0, gamma, -gamma) if self.bounded else np.full(len(reached), gamma)
+        return Outcome(reached, reached[:, -2].copy(), sign)
+
+    def evaluate(self, states: np.ndarray) -> Judged:
+        legal = np.flatnonzero(states[:, : self.actions] != -np.inf)
+        starts, moves = _by_position(legal, len(states), self.actions)
+        return Judged(starts, moves, *_legal_only(states, starts, moves))
+
+
+def model_of(game: Game, network: Inference, description: dict[str, Any]) -> Model:
+    """What an agent with this network searches. `description` is its snapshot's `policy`."""
+    if network.network.architecture.model:
+        return LearnedModel(network, description["gamma"], game)
+    return NetworkModel(game, network)
 
 
 @njit(cache=True)

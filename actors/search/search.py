@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..policies import sample
 from . import gumbel, tree
 from .models import Judged, Model
 from .settings import SearchSettings
@@ -30,6 +31,20 @@ class SearchResult(NamedTuple):
     @property
     def actions(self) -> np.ndarray:
         return self.moves[np.arange(len(self.moves)), self.best].astype(np.int64)
+
+    def sampled(self, temperature: float, settings: SearchSettings, rng: np.random.Generator) -> np.ndarray:
+        """Columns, for exploring. Gumbel's choice is a sample already."""
+        if not temperature or settings.rule == "gumbel":
+            return self.best
+        with np.errstate(divide="ignore"):
+            return sample(np.log(self.policy) / temperature, rng)
+
+
+def by_action(moves: np.ndarray, values: np.ndarray, actions: int) -> np.ndarray:
+    """From a column for each of `moves`, which are padded with -1, to one for each action, with 0 if it is illegal."""
+    spread = np.zeros((len(moves), actions + 1), values.dtype)
+    np.put_along_axis(spread, moves, values, axis=1)
+    return spread[:, :-1]
 
 
 def widened(rows: np.ndarray, width: int) -> np.ndarray:
@@ -71,6 +86,7 @@ def search(
 
     A `forest` holds what is left of the last move's search, and gets this one's.
     """
+    settings = settings if model.bounded else settings.model_copy(update={"solve": False})  # 1 is no win there
     forest, simulations = forest or Forest(roots), settings.simulations
     sizes, sharpness = forest.sizes, np.float32(1 / settings.prior_temperature)
     bare = np.flatnonzero(sizes["nodes"] == 0)
@@ -78,7 +94,8 @@ def search(
     widest = int(np.diff(judged.starts).max(initial=0))
     forest.make_room(simulations + 1, widest * (simulations + 1))
     tree.plant(sizes, forest.nodes, forest.edges, bare, *judged, sharpness)
-    forest.states[bare, 0], sizes["walks"] = roots[bare], 0
+    forest.states[bare, 0], sizes["walks"], sizes["unit"] = roots[bare], 0, 1
+    sizes["low"], sizes["high"] = (1, -1) if model.bounded else (forest.nodes["value"][:, 0],) * 2
 
     counts = forest.nodes["count"][:, :1]
     legal = np.arange(counts.max()) < counts  # a root's edges come first
@@ -111,11 +128,12 @@ def search(
 
 def in_groups(model: Model, roots: np.ndarray, settings: SearchSettings) -> Iterator[SearchResult]:
     """Searches any number of positions, as many at once as their trees leave room for."""
-    moves = len(model.evaluate(roots[:1]).moves) if len(roots) * settings.simulations > _FEW_NODES else 0
-    node_bytes = (_OBJECT_BYTES if roots.dtype.hasobject else roots[:1].nbytes) + (moves + 8) * tree.EDGE.itemsize
+    first = model.roots(roots[:1])
+    moves = len(model.evaluate(first).moves) if len(roots) * settings.simulations > _FEW_NODES else 0
+    node_bytes = (_OBJECT_BYTES if first.dtype.hasobject else first.nbytes) + (moves + 8) * tree.EDGE.itemsize
     size = min(_MOST_TREES, max(1, _FOREST_BYTES // node_bytes // (settings.simulations + 1)))
     for group in np.array_split(roots, -(-len(roots) // size)):
-        yield search(model, group, settings)
+        yield search(model, model.roots(group), settings)
 
 
 def _conclude(
@@ -125,18 +143,24 @@ def _conclude(
     moves[legal] = forest.edges[:, : legal.shape[1]][legal]
     visits, proof, solved = moves["visits"], moves["proof"], ~np.isnan(roots["proof"])
     q = np.where(visits > 0, moves["total"] / np.maximum(visits, 1), (roots["total"] / roots["visits"])[:, None])
-    sound = legal
+    sound, sharpening = legal, settings.sharpening / forest.sizes["unit"][:, None]
     if settings.solve:
         q = np.where(legal & ~np.isnan(proof), proof, q)
         sound = legal & np.where(solved[:, None], proof == roots["proof"][:, None], ~(proof <= -tree.WIN))
     if settings.rule == "gumbel":
         q = gumbel.completed(q, visits, moves["prior"], roots["value"])
-        gain = settings.sharpening * (1 + tried.max(1, keepdims=True) / gumbel.C_VISIT) * q
+        gain = sharpening * (1 + tried.max(1, keepdims=True) / gumbel.C_VISIT) * q
         weights = sound * (moves["prior"] + 1e-30) * np.exp(np.maximum(gain - gain.max(1, keepdims=True), -600.0))
         finalists = sound & (tried == (tried * sound).max(1, keepdims=True))
         best = np.where(finalists, scores + gain, -np.inf).argmax(1)
     else:
-        weights = sound * visits * np.exp(settings.sharpening * q)
+        weights = (
+            sound
+            * visits
+            * np.exp(
+                np.maximum(sharpening * (q - q.max(1, keepdims=True, where=legal, initial=-np.inf)) * legal, -600.0)
+            )
+        )
         weights = np.where(weights.any(1, keepdims=True), weights, sound * (moves["prior"] + 1e-30))  # none was tried
         best = weights.argmax(1)
     policy = (weights / weights.sum(1, keepdims=True)).astype(np.float32)

@@ -30,24 +30,36 @@ EDGE = np.dtype(
         ("prior", np.float32),
         ("reward", np.float32),
         ("proof", np.float32),
-        ("sign", np.int16),
-        ("waiting", np.int16),  # walks through it whose leaves have not been evaluated yet
+        ("sign", np.float32),  # times the discount, if there is one
+        ("waiting", np.int32),  # walks through it whose leaves have not been evaluated yet
     ]
 )
-TREE = np.dtype([("nodes", np.int32), ("edges", np.int32), ("walks", np.int32)])  # in use, and begun in this search
+TREE = np.dtype(
+    [
+        ("nodes", np.int32),  # in use
+        ("edges", np.int32),
+        ("walks", np.int32),  # begun in this search
+        ("low", np.float32),  # the least and the greatest Q so far, where values have no bounds
+        ("high", np.float32),
+        ("unit", np.float32),  # what Q is measured in: their difference, or else 1
+    ]
+)
 WIN = 1.0
 VIRTUAL_LOSS = 0.5  # a waiting walk counts as a visit worth this much less than the edge's Q
+_LEAST_SPREAD = 0.01  # of the values' size, so that rounding is not blown up into a preference
 _WALKS_PER_LEAF = 16  # a young tree has too few lines worth following for many leaves at once
 
 
 @njit(cache=True, inline="always")
-def _choose(node: np.void, edges: np.ndarray, c_puct: float, reduction: float, solve: bool, uct: bool) -> int:
+def _choose(
+    node: np.void, edges: np.ndarray, c_puct: float, reduction: float, unit: float, solve: bool, uct: bool
+) -> int:
     """The edge with the highest Q + c P sqrt(N) / (1 + n). An untried edge's Q is the node's, less `reduction`.
 
     With `uct` it is Q + c sqrt(ln N / n), once every edge has been tried.
     """
-    exploration = c_puct * np.sqrt(np.log(node["visits"]) if uct else node["visits"])
-    untried = node["total"] / node["visits"] - reduction
+    exploration = unit * c_puct * np.sqrt(np.log(node["visits"]) if uct else node["visits"])
+    untried = node["total"] / node["visits"] - unit * reduction
     best, highest = node["first"], -np.inf
     for index in range(node["first"], node["first"] + node["count"]):
         edge = edges[index]
@@ -57,7 +69,7 @@ def _choose(node: np.void, edges: np.ndarray, c_puct: float, reduction: float, s
         if solve and not np.isnan(edge["proof"]):
             q = edge["proof"]
         if edge["waiting"]:
-            q -= VIRTUAL_LOSS * edge["waiting"] / n
+            q -= unit * VIRTUAL_LOSS * edge["waiting"] / n
         if uct:
             score = q + exploration / np.sqrt(n) if n else 1e3 + edge["prior"]
         else:
@@ -79,8 +91,14 @@ def _prove(node: np.void, edges: np.ndarray) -> float:
     return best if all_known or best >= WIN else np.nan
 
 
+@njit(cache=True, inline="always")
+def _widen(size: np.void, q: float) -> None:
+    low, high = size["low"], size["high"] = min(size["low"], q), max(size["high"], q)
+    size["unit"] = max(high - low, _LEAST_SPREAD * max(-low, high), 1e-6)
+
+
 @njit(cache=True)
-def _back_up(nodes: np.ndarray, edges: np.ndarray, at: int, via: int, value: float, solve: bool) -> None:
+def _back_up(size: np.void, nodes: np.ndarray, edges: np.ndarray, at: int, via: int, value: float, solve: bool) -> None:
     """Adds a visit worth `value` to the edge `via` of node `at`, and carries it, and any proof, up to the root."""
     while True:
         node, edge = nodes[at], edges[via]
@@ -88,6 +106,8 @@ def _back_up(nodes: np.ndarray, edges: np.ndarray, at: int, via: int, value: flo
         edge["total"] += value
         node["visits"] += 1
         node["total"] += value
+        if size["low"] <= size["high"]:
+            _widen(size, edge["total"] / edge["visits"])
         if solve and not np.isnan(edge["proof"]):
             node["proof"] = _prove(node, edges)
         if at == 0:
@@ -134,13 +154,13 @@ def select(
         while count < last and size["walks"] < simulations and np.isnan(root["proof"]):
             if at == 0 and schedule.size:
                 wanted = schedule[min(root["count"], len(schedule) - 1), size["walks"]]
-                via = gumbel.choose(root, own_edges, scores[tree], tried[tree], wanted, sharpening)
+                via = gumbel.choose(root, own_edges, scores[tree], tried[tree], wanted, sharpening / size["unit"])
                 tried[tree, via] += 1
             else:
-                via = _choose(own_nodes[at], own_edges, c_puct, reduction if at else 0.0, solve, uct)
+                via = _choose(own_nodes[at], own_edges, c_puct, reduction if at else 0.0, size["unit"], solve, uct)
             edge = own_edges[via]
             if not np.isnan(edge["proof"]):
-                _back_up(own_nodes, own_edges, at, via, edge["proof"], solve)
+                _back_up(size, own_nodes, own_edges, at, via, edge["proof"], solve)
             elif edge["child"]:
                 at = edge["child"]
                 continue
@@ -244,7 +264,7 @@ def expand(
             children[0, i], children[1, i] = tree, child
             i += 1
         _wait(own_nodes, own_edges, at, via, -1)
-        _back_up(own_nodes, own_edges, at, via, value, solve)
+        _back_up(sizes[tree], own_nodes, own_edges, at, via, value, solve)
     return children
 
 

@@ -19,7 +19,7 @@ from ..methods import METHODS
 from ..optimiser import Adam
 from ..replay import Table
 
-ALGORITHMS = ("a2c", "alphazero", "ddpg", "dqn", "impala", "ppo", "reinforce", "sac", "td3", "trpo")
+ALGORITHMS = ("a2c", "alphazero", "ddpg", "dqn", "impala", "muzero", "ppo", "reinforce", "sac", "td3", "trpo")
 
 # Tensors are read, and functions called, only when they are reported. That spares a GPU the wait.
 Metrics = dict[str, torch.Tensor | float | Callable[[], float]]

@@ -15,11 +15,12 @@ from ...core.networks import ILLEGAL, Architecture, Network
 from ...core.plans import Plan
 from ...core.settings import Copies, Fraction, RunSettings
 from ...core.spaces import Spaces
-from ...envs.games import make_game, symmetries
+from ...envs.games import make_game
 from ..gating import Gate, GatingSettings
 from ..optimiser import Adam
 from ..replay import Table, replay_bytes
 from ..returns import advantages
+from ..symmetry import Symmetries
 from . import Metrics
 
 _REPLAY_BYTES = 512 << 20  # the most that a default replay takes
@@ -80,12 +81,16 @@ def architecture(settings: Settings, spaces: Spaces) -> Architecture:
 def plan(settings: Settings, spaces: Spaces) -> Plan:
     if settings.gamma != 1:
         raise UserError("alphazero does not discount, so gamma must stay 1.")
+    return self_play_plan(settings, settings.games, spaces)
+
+
+def self_play_plan(settings: Any, games: int, spaces: Spaces) -> Plan:
     if settings.stop.episode_return is not None:
         raise UserError("stop.episode_return does not apply to self-play. Use stop.seconds or stop.env_steps.")
     if settings.search.simulations < 1:
         raise UserError("Self-play needs search.simulations of 1 or more.")
     return Plan(
-        copies=settings.games,
+        copies=games,
         rollout=1,
         ahead=8,
         updates_per_step=settings.replay_ratio / settings.batch_size,
@@ -108,8 +113,7 @@ class Algorithm:
         self.settings, self.network, self.optimiser, self.rng = settings, network, optimiser, rng
         self.replay = Table(network.architecture.spaces.observations, settings.replay_capacity, network.device)
         game = make_game(settings.environment)
-        cells, actions = map(np.array, zip(*symmetries(game)[: None if settings.symmetries else 1], strict=True))
-        self._cells, self._moves = to_device(cells, network.device), to_device(actions.argsort(1), network.device)
+        self._turns = Symmetries(game, settings.symmetries, network.device)
         self._gate = Gate(settings.gating, game, network, settings.precision) if settings.gating.every else None
         self._policy = {"kind": "search"} | settings.model_dump(include={"search", "self_play", "play"})
         self._step = network.graphed(self._gradient_step)
@@ -123,7 +127,7 @@ class Algorithm:
         window = min(len(replay), max(size, settings.learning_starts, int(settings.window * replay.total)))
         slots = (replay.total - 1 - self.rng.integers(window, size=size)) % replay.capacity
         batch = [replay.columns[name][slots] for name in ("moves", "policy", "target")]
-        batch.append(self.rng.integers(len(self._cells), size=size))
+        batch.append(self.rng.integers(self._turns.count, size=size))
         losses = self._step(replay.observations(slots), *(to_device(array, replay.device) for array in batch))
         if self._gate is not None:
             self._gate.after_update(self._policy, self.rng)
@@ -137,9 +141,8 @@ class Algorithm:
         target: torch.Tensor,
         symmetry: torch.Tensor,
     ) -> torch.Tensor:
-        if len(self._cells) > 1:
-            observation = observation.flatten(1).gather(1, self._cells.index_select(0, symmetry)).view_as(observation)
-        outputs, turned = self.network(observation), self._moves[symmetry[:, None], moves.clamp(min=0)]
+        outputs = self.network(self._turns.observations(observation, symmetry))
+        turned = self._turns.moves(moves.clamp(min=0), symmetry)
         log_probs = outputs.gather(1, turned).where(moves >= 0, ILLEGAL).log_softmax(1)
         policy_loss = -(policy * log_probs).sum(1).mean()
         value_loss = torch.nn.functional.mse_loss(outputs[:, -1], target)

@@ -19,7 +19,7 @@ from ...core.settings import Copies, Fraction, RunSettings
 from ...core.spaces import Spaces
 from ..optimiser import Adam
 from ..replay import observation_bytes
-from ..trajectories import Trajectories, replay_plan
+from ..trajectories import Trajectories, is_unscaled, replay_plan
 from . import Metrics
 
 LOSSES = {"mse": functional.mse_loss, "mae": functional.l1_loss, "huber": functional.huber_loss}
@@ -109,11 +109,7 @@ def defaults(spaces: Spaces) -> dict[str, Any]:
             f"dqn values each combination of choices, and these actions have more than {MOST_COMBINATIONS:,}. Use "
             "algorithm=ppo."
         )
-    # Dividing by 255 would leave next to nothing of the small codes that a grid of bytes often holds.
-    unscaled = any(
-        block.dtype != "uint8" if block.is_image else block.dtype == "uint8" and block.peak == 255
-        for block in observations.blocks
-    )
+    unscaled = is_unscaled(observations)
     if not observations.has_image:
         return {"network.hidden": [128, 128], "normalise_observations": unscaled}
     return {
@@ -140,7 +136,7 @@ def architecture(settings: Settings, spaces: Spaces) -> Architecture:
 def plan(settings: Settings, spaces: Spaces) -> Plan:
     if settings.policy and (settings.target == "q-learning" or spaces.actions.multiple):
         raise UserError("To predict a policy's values takes Discrete actions, and a target other than q-learning.")
-    return replay_plan(settings, spaces)
+    return replay_plan(settings, spaces, settings.prefetch)
 
 
 class Algorithm:
