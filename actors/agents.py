@@ -9,10 +9,11 @@ import torch
 
 from ..core.errors import UserError
 from ..core.inference import Inference
+from ..core.settings import validated
 from ..envs.games import Game
 from ..envs.games.notation import START, Word, follow, move_names
 from .arena import Player
-from .search import SearchResult, SearchSettings, model_of
+from .search import MixSettings, PlaySettings, SearchResult, SearchSettings, model_of
 from .search.search import in_groups
 from .search.settings import MAX_SIMULATIONS
 
@@ -28,17 +29,26 @@ class Analysis(NamedTuple):
 
 
 class Agent:
-    def __init__(self, game: Game, network: Inference, description: dict[str, Any]) -> None:
-        """`description` is a snapshot's `policy`."""
-        self.game, self._model = game, model_of(game, network, description)
+    def __init__(
+        self, game: Game, network: Inference, description: dict[str, Any], changes: dict[str, Any] | None = None
+    ) -> None:
+        """`description` is a snapshot's `policy`, and `changes` are to its `play` settings or to `simulations`."""
+        kind, changes = MixSettings if "mix" in description["play"] else PlaySettings, dict(changes or {})
+        simulations = changes.pop("simulations", description["search"]["simulations"])
+        for key in changes.keys() - kind.model_fields:
+            raise UserError(
+                f"A player has no setting '{key}'. This one has simulations, {', '.join(kind.model_fields)}."
+            )
+        play = validated(kind, description["play"] | changes).model_dump()
+        self.game, self._model = game, model_of(game, network, description | {"play": play})
         self._small = network.network.architecture.network.width <= _SMALL
-        self._settings = {"simulations": description["search"]["simulations"]} | description["play"]
+        self._settings = {"simulations": simulations} | {key: play[key] for key in PlaySettings.model_fields}
 
     def settings(self, simulations: int | None) -> SearchSettings:
         if simulations is not None and not 0 <= simulations <= MAX_SIMULATIONS:
             raise UserError(f"Simulations must be from 0 to {MAX_SIMULATIONS:,}, not {simulations:,}.")
         given = {} if simulations is None else {"simulations": simulations}
-        return SearchSettings(**self._settings | given)
+        return validated(SearchSettings, self._settings | given)
 
     def player(self, simulations: int | None = None) -> Player:
         """By default with as many as in self-play."""

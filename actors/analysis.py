@@ -10,22 +10,10 @@ import numpy as np
 from ..core.errors import UserError
 from ..envs.games import Game
 from ..envs.games.in_a_row import InARow
-from ..envs.games.notation import START, BadMove, follow, move_names
+from ..envs.games.notation import START, BadMove, first_fields, follow, move_names
 from .saved import SavedPolicy
 
 MAX_FILE_BYTES = 256 << 20
-_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])|sep=.$")  # but not a spreadsheet's #N/A or #REF!
-
-
-def _first_field(line: str, digits: bool) -> str:
-    """Spaces part a game's moves, unless they are `digits`. Then they part fields, but only where nothing else does, so
-    that a spreadsheet's `4 453,…` is not read as `4`."""
-    last = "[^ #]" if digits else "[^#]"
-    quoted, cell, word = re.match(rf"""\s*(?:["']([^"']*)|([^#,;|\t]*)[,;|\t]|(#?{last}*))""", line).groups("")  # type: ignore[union-attr]
-    field = (quoted or cell or word).strip()
-    if re.fullmatch(r"\d{1,15}\.0+|\d\.\d{1,14}[eE]\+?(0?\d|1[0-4])", field) and float(field).is_integer():
-        return str(int(float(field)))  # a spreadsheet's number. Had it been rounded it would end in 0, which is no move
-    return field
 
 
 def read_positions(path: Path, game: Game) -> tuple[list[str], np.ndarray]:
@@ -38,17 +26,15 @@ def read_positions(path: Path, game: Game) -> tuple[list[str], np.ndarray]:
         raise UserError(f"The positions file {path} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UserError(f"The positions file {path} is not UTF-8 text. Save it as UTF-8.") from None
-    numbered, digits = {}, isinstance(game, InARow)
+    numbered = first_fields(lines, digits := isinstance(game, InARow))
     form = f"{START}|[1-{game.actions}]{{1,{game.max_moves}}}" if digits else ".+"
-    for number, line in enumerate(lines, 1):
-        if line.strip(' \t,;|"\xa0') and not _COMMENT.match(line):
-            if not re.fullmatch(form, field := _first_field(line, digits)):
-                how = f"as digits from 1 to {game.actions}" if digits else "with spaces between them"
-                raise UserError(
-                    f"{path}, line {number}: {field[:60]!r} is not a position. Write up to {game.max_moves} moves "
-                    f"{how}, or {START} for the empty board. Begin other lines with #."
-                )
-            numbered[number] = field
+    for number, field in numbered.items():
+        if not re.fullmatch(form, field):
+            how = f"as digits from 1 to {game.actions}" if digits else "with spaces between them"
+            raise UserError(
+                f"{path}, line {number}: {field[:60]!r} is not a position. Write up to {game.max_moves} moves "
+                f"{how}, or {START} for the empty board. Begin other lines with #."
+            )
     if not numbered:
         raise UserError(f"{path} holds no positions.")
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Generator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,12 @@ _AT_ONCE = 512
 # From states [positions, ...], and the moves that led to each, to actions [positions].
 Player = Callable[[np.ndarray, list[list[int]]], np.ndarray]
 Match = Generator[None, None, np.ndarray]
+
+
+class Kept(NamedTuple):
+    moves: list[int]
+    opening: int  # its length
+    first_began: bool  # whether the first player made the move after it
 
 
 def search_player(model: Model, settings: SearchSettings) -> Player:
@@ -47,16 +54,21 @@ def openings(game: Game, count: int, rng: np.random.Generator) -> tuple[np.ndarr
     return states[chosen], [[move for move in moves if move >= 0] for moves in made[chosen].tolist()]
 
 
-def match(game: Game, first: Player, second: Player, games: int, rng: np.random.Generator) -> Match:
+def match(
+    game: Game, first: Player, second: Player, games: int, rng: np.random.Generator, kept: list[Kept] | None = None
+) -> Match:
     """Yields after each move. Returns the first player's score in each game: 1, 0.5 for a draw, or 0.
 
     Games come in pairs, which share an opening and swap sides. In a game for one, both play each opening, and the
-    higher score wins.
+    higher score wins. The games are added to `kept`.
     """
     starts, histories = openings(game, (games + 1) // 2 if game.players == 2 else games, rng)
     leads, played = [], np.arange(games if game.players == 2 else 2 * games) // 2
     for group in np.split(played, range(_AT_ONCE, len(played), _AT_ONCE)):
-        leads += (yield from _play(game, first, second, starts[group], [list(histories[i]) for i in group])).tolist()
+        lines = [list(histories[i]) for i in group]
+        leads += (yield from _play(game, first, second, starts[group], lines)).tolist()
+        if kept is not None:
+            kept += (Kept(line, len(histories[group[at]]), at % 2 == 0) for at, line in enumerate(lines))
     lead = np.array(leads).reshape(games, -1).sum(1)
     return (np.sign(lead.round(5)) + 1) / 2
 
@@ -79,8 +91,10 @@ def _play(game: Game, first: Player, second: Player, states: np.ndarray, histori
     return lead
 
 
-def play_match(game: Game, first: Player, second: Player, games: int, rng: np.random.Generator) -> np.ndarray:
-    playing = match(game, first, second, games, rng)
+def play_match(
+    game: Game, first: Player, second: Player, games: int, rng: np.random.Generator, kept: list[Kept] | None = None
+) -> np.ndarray:
+    playing = match(game, first, second, games, rng, kept)
     try:
         while True:
             next(playing)

@@ -14,6 +14,7 @@ from ..core.plans import Assignment, Plan
 from ..core.settings import RunSettings
 from ..core.snapshots import Snapshot
 from ..envs.tasks import EnvTask, Task
+from .policy_games import PolicyGames
 from .rollouts import Collected, Rollouts
 
 _LONGEST_STEP = 0.25  # seconds, after which a rollout is left to be continued
@@ -46,6 +47,8 @@ class Actor:
         self._collector: Collector
         if isinstance(task, EnvTask):
             self._collector = Rollouts(task, plan, share, threads, rng)
+        elif not plan.searches:
+            self._collector = PolicyGames(task.game, share, rng)
         else:
             from .selfplay import SelfPlay  # imports Numba, which takes a while
 

@@ -119,11 +119,11 @@ class SavedPolicy:
             raise UserError(f"The game is not the one that the policy learned: {spaces.difference(self.spaces)}.")
         return self.agent_in(game)
 
-    def agent_in(self, game: "Game") -> "Agent":
+    def agent_in(self, game: "Game", changes: dict[str, Any] | None = None) -> "Agent":
         from .agents import Agent  # imports Numba
 
         assert isinstance(self.network, Inference)
-        return Agent(game, self.network, self.snapshot.policy)
+        return Agent(game, self.network, self.snapshot.policy, changes)
 
     def act_on_stored(
         self, stored: np.ndarray, legal: np.ndarray | None, rng: np.random.Generator | None, state: Any = None

@@ -1,6 +1,7 @@
 """The commands for a board game's agent."""
 
 import json
+import re
 import sys
 import threading
 import webbrowser
@@ -39,6 +40,7 @@ def arena(
     games: Annotated[int, typer.Option(help="For each pair of players: an even number.")] = 100,
     simulations: Annotated[int, typer.Option(min=0, help="Each agent's, for a move.")] = 100,
     seed: Annotated[int, typer.Option(min=0)] = 0,
+    record: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the games: .sgf for Go, or .txt.")] = None,
     device: DeviceOption = "cpu",
     as_json: JsonOption = False,
 ) -> None:
@@ -49,16 +51,18 @@ def arena(
     \b
     offbook arena runs/new runs/old rollouts:1000
     offbook arena runs/go "gtp:gnugo --mode gtp --chinese-rules --capture-all-dead --positional-superko"
+    offbook arena runs/go runs/go,simulations=0 --record games.sgf
     offbook arena rollouts:100 random env=othello
     """
     from ..cluster import config, sources, tournament
     from ..core.settings import EnvSettings
     from .messages import describe_match, describe_ratings
 
-    named = [word for word in words if "=" in word and not word.lower().startswith("gtp:") and not Path(word).exists()]
+    named = [word for word in words if re.match(r"[^,:]*=", word) and not Path(word.partition(",")[0]).exists()]
     config.check_known(changes := sources.parse_overrides(named), EnvSettings, "the game")
     output = sys.stderr if as_json else sys.stdout
     options: dict[str, Any] = {"games": games, "simulations": simulations, "seed": seed, "device": device}
+    options["record"] = record
     options["progress"] = lambda match: print(describe_match(match), file=output, flush=True)
     with redirect_stdout(sys.stderr):
         result = tournament.arena(*(word for word in words if word not in named), **options, **changes)

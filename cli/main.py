@@ -266,7 +266,9 @@ def list_presets() -> None:
 
     for name, path in presets().items():
         print(f"{name:<27}{path.read_text('utf-8').splitlines()[0].removeprefix('# ')}")
-    print("\nOr: offbook train env=ENV algorithm=a2c|alphazero|ddpg|dqn|impala|muzero|ppo|reinforce|sac|td3|trpo")
+    print(
+        "\nOr: offbook train env=ENV algorithm=a2c|alphago|alphazero|ddpg|dqn|impala|muzero|ppo|reinforce|sac|td3|trpo"
+    )
     print(
         textwrap.fill(f"With a table or linear features: algorithm={' | '.join(METHODS)}", 120, break_on_hyphens=False)
     )

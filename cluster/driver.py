@@ -15,6 +15,7 @@ from ..core.cores import usable_cores
 from ..core.errors import RunError, UserError, notice
 from ..core.settings import RunSettings
 from ..core.snapshots import Snapshot
+from ..learner.algorithms import find_algorithm
 from . import config, runs, segments, warm_start
 from .callbacks import Callbacks
 from .config import Job
@@ -65,7 +66,7 @@ class Driver:
         if job.settings.actors != 0:
             _check_sendable(job)
         if not checkpoint_paths(path):
-            fresh = Origin(weights=_first_weights(job))
+            fresh = Origin(weights=_first_weights(job), inputs=_inputs(job))
         with ExitStack() as stack:
             service: Service | None = None
             if job.redis is not None:
@@ -196,6 +197,11 @@ def _first_weights(job: Job) -> dict[str, Any]:
         theirs = warm_start.followed(vars(job.settings)["policy"], job.task.spaces).weights
         weights |= {warm_start.FOLLOWED + name: weight for name, weight in theirs.items()}
     return weights
+
+
+def _inputs(job: Job) -> dict[str, Any] | None:
+    read = None if job.architecture.coding else getattr(find_algorithm(job.settings.algorithm), "inputs", None)
+    return read and read(job.settings)
 
 
 def _newest(run: Path) -> Checkpoint | None:

@@ -66,11 +66,19 @@ def anchor(flat: dict[str, Any], folders: list[Path]) -> dict[str, Any]:
 
     flat = _mapped(flat, name, lambda key, value: value)
     for key in _RUNS:
-        if isinstance(run := flat.get(key), str | os.PathLike):
+        if isinstance(run := flat.get(key), str | os.PathLike) and run != "uniform":
             paths = [os.path.abspath(folder / os.path.expanduser(run)) for folder in folders]
             missing = paths[0] if key == "start_from" else run  # the others may be no path at all
             flat[key] = next((path for path in paths if os.path.isdir(path.removesuffix("/best"))), missing)
+    if (records := flat.get("records")) is not None:
+        listed = records if isinstance(records, list | tuple) else [records]
+        flat["records"] = [_located(one, folders) if isinstance(one, str | os.PathLike) else one for one in listed]
     return flat
+
+
+def _located(path: str | os.PathLike[str], folders: list[Path]) -> str:
+    paths = [os.path.abspath(folder / os.path.expanduser(path)) for folder in folders]
+    return next(filter(os.path.exists, paths), paths[0])
 
 
 def shortened(flat: dict[str, Any]) -> dict[str, Any]:

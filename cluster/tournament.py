@@ -5,22 +5,26 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..actors import load_policy
-from ..actors.arena import Player, openings, play_match, rollout_player, tally
+from ..actors.arena import Kept, Player, openings, play_match, rollout_player, tally
 from ..actors.elo import Result, ratings
 from ..actors.evaluation import SIMULATIONS, summarise_match
 from ..actors.saved import SavedPolicy
 from ..actors.search.settings import MAX_SIMULATIONS
 from ..core import kept_code
+from ..core.checkpoints import replacing
 from ..core.code import Code, short
 from ..core.errors import UserError
 from ..core.settings import EnvSettings
 from ..envs.games import Game, game_spaces
 from ..envs.games.go import Go
+from ..envs.games.notation import follow
+from ..envs.games.records import Played, written
 from ..envs.tasks import tried_game
 from ..envs.trial import blamed
 from . import config, references, sources
@@ -36,13 +40,15 @@ def arena(
     simulations: int = SIMULATIONS,
     seed: int = 0,
     device: str = "cpu",
+    record: str | os.PathLike[str] | None = None,
     progress: Callable[[dict[str, Any]], None] = lambda match: None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Players are runs, checkpoints, `random`, `rollouts:N` and `gtp:COMMAND`. Each pair plays `games` games.
 
     Returns `matches`, `ratings` and, of two players, the first's `wins`, `draws` and `losses`. The game is that of the
-    runs, unless `env`, `env_args` or `max_episode_steps` say otherwise.
+    runs, unless `env`, `env_args` or `max_episode_steps` say otherwise. A run may be followed by settings of its own, as
+    in `RUN,simulations=0,priors=improved`. The games are written to the new file `record`.
     """
     changes, words = sources.flatten(settings.items(), "The call"), [os.fspath(one) for one in players]
     config.check_known(changes, EnvSettings, "the game")
@@ -50,16 +56,22 @@ def arena(
         raise UserError(f"An arena needs from 2 to {MOST_PLAYERS} players: runs, random, rollouts:N or gtp:COMMAND.")
     if games % 2 or not 2 <= games <= MOST_GAMES:
         raise UserError(f"Each opening is played from both sides, so games must be even, from 2 to {MOST_GAMES:,}.")
-    policies = {word: load_policy(word, device) for word in words if not _FIXED.fullmatch(word)}
+    policies = {word: load_policy(_options(word)[0], device) for word in words if not _FIXED.fullmatch(word)}
     names = [word + f" ({words[:i].count(word) + 1})" * (word in words[:i]) for i, word in enumerate(words)]
     flat, code = _game_of(policies, changes)
     with code.active(), ExitStack() as stack, blamed(f"The game {short(flat['env'])} cannot be played"):
         game, rng = tried_game(config.validate(EnvSettings, flat)), np.random.default_rng(seed)
+        games_kept, as_sgf = list[Played](), record is not None and _check_record(Path(record), game)
         field = [_player(word, policies.get(word), game, simulations, rng, stack) for word in words]
         different = len(set(map(tuple, openings(game, games // game.players, np.random.default_rng(seed))[1])))
         matches, results = list[dict[str, Any]](), []
         for (first, one), (second, other) in itertools.combinations(zip(names, field, strict=True), 2):
-            scores = play_match(game, one, other, games, np.random.default_rng(seed))  # all get the same openings
+            kept = list[Kept]()
+            scores = play_match(game, one, other, games, np.random.default_rng(seed), kept)  # all get the same openings
+            if record is not None:
+                games_kept += _played(game, kept, (first, second))
+                with replacing(Path(record)) as partial:
+                    partial.write_bytes(written(game, games_kept, as_sgf))
             # Agents repeat themselves where an opening does, and such games are no further evidence.
             counted = games if _BY_CHANCE.match(first) or _BY_CHANCE.match(second) else game.players * different
             matches.append({"first": first, "second": second} | tally(scores) | summarise_match(scores))
@@ -70,6 +82,33 @@ def arena(
     table = [{"player": name, "elo": round(fitted[name][0], 1), "ci95": round(fitted[name][1], 1)} for name in names]
     alone = {key: matches[0][key] for key in ("wins", "draws", "losses", "mean", "ci95")} if len(names) == 2 else {}
     return alone | {"games": games, "simulations": simulations, "matches": matches, "ratings": table}
+
+
+def _check_record(path: Path, game: Game) -> bool:
+    """Returns whether it is to be SGF."""
+    if path.exists():
+        raise UserError(f"{path} exists, and games are never written over others. Name a new file.")
+    if (suffix := path.suffix.lower()) not in (allowed := (".sgf", ".txt") if isinstance(game, Go) else (".txt",)):
+        raise UserError(f"The record of this game must be a file that ends in {' or '.join(allowed)}, not {path.name}.")
+    with replacing(path) as partial:  # before any game is played
+        partial.touch()
+    path.unlink()
+    return suffix == ".sgf"
+
+
+def _played(game: Game, kept: list[Kept], names: tuple[str, str]) -> list[Played]:
+    sides = follow(game, [one.moves[: one.opening] for one in kept]).side
+    over = follow(game, [one.moves for one in kept]).over
+    return [
+        Played(one.moves, one.opening, names if one.first_began != side else names[::-1], not ended)
+        for one, side, ended in zip(kept, sides, over, strict=True)
+    ]
+
+
+def _options(word: str) -> tuple[str, sources.Flat]:
+    """A run, and the settings that follow it."""
+    run, *options = [word] if os.path.exists(word) else re.split(r",(?=\w+=)", word)
+    return run, sources.parse_overrides(options)
 
 
 def _game_of(policies: dict[str, SavedPolicy], changes: sources.Flat) -> tuple[sources.Flat, Code]:
@@ -99,7 +138,8 @@ def _player(
     if policy is not None:
         if (spaces := game_spaces(game)) != policy.spaces:
             raise UserError(f"{word} was trained on another game: {spaces.difference(policy.spaces)}.")
-        return policy.agent_in(game).player(simulations)
+        options = _options(word)[1]
+        return policy.agent_in(game, options).player(None if "simulations" in options else simulations)
     kind, _, detail = word.partition(":")
     if kind.lower() == "gtp":
         from ..actors.gtp import Outsider

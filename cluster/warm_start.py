@@ -7,7 +7,7 @@ from ..core import kept_code
 from ..core.checkpoints import POLICY, find_checkpoint
 from ..core.code import Code
 from ..core.errors import UserError, notice
-from ..core.networks import Architecture
+from ..core.networks import Architecture, member_of
 from ..core.snapshots import Snapshot
 from ..core.spaces import Spaces
 from .sources import Flat, flatten
@@ -63,11 +63,18 @@ def inherited_settings(source: Snapshot) -> Flat:
     old = source.architecture
     inherited = flatten([("network", old.network.model_dump(mode="json"))], "The run")
     own: Flat = {"dueling": old.head == "dueling"} if old.head != "actor-q" else {"critics": old.critics}
+    if old.model:
+        own = flatten([("model", old.model.model_dump(mode="json"))], "The run")
     if old.head == "actor-critic":
         own = {"separate_value": old.separate_value} | (
             {"memory": old.memory, "memory_size": old.memory_size} if old.memory else {}
         )
     return inherited | own | {"normalise_observations": old.normalise}
+
+
+def _is_own(weight: str) -> bool:
+    """Of AlphaGo's networks, the supervised policy is."""
+    return not weight.startswith(FOLLOWED) and member_of(weight) == "supervised"
 
 
 def weights(run: str, new: Architecture, shapes: dict[str, tuple[int, ...]]) -> dict[str, Any]:
@@ -76,9 +83,9 @@ def weights(run: str, new: Architecture, shapes: dict[str, tuple[int, ...]]) -> 
     old = source.architecture
     if old.spaces.observations != new.spaces.observations:
         raise UserError(f"start_from={run} was trained on other observations, so its weights do not apply.")
-    own = {name: weight for name, weight in source.weights.items() if not name.startswith(FOLLOWED)}
+    own = {name: weight for name, weight in source.weights.items() if _is_own(name)}
     fit = {name: weight.shape for name, weight in own.items()}
-    shapes = {name: shape for name, shape in shapes.items() if not name.startswith(FOLLOWED)}
+    shapes = {name: shape for name, shape in shapes.items() if _is_own(name)}
     shared = {name for name in (*fit, *shapes) if name.startswith(_SHARED)}
     if old.network.activation != new.network.activation or any(fit.get(name) != shapes.get(name) for name in shared):
         raise UserError(

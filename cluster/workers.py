@@ -57,6 +57,7 @@ class Origin:
     state: bytes | None = None  # from a checkpoint of this run
     weights: dict[str, Any] | None = None  # from another run
     least_version: int = 0
+    inputs: dict[str, Any] | None = None  # from a staged algorithm's files
 
 
 @contextmanager
@@ -205,6 +206,8 @@ class EvaluationWorker:
 class LearnerWorker:
     def __init__(self, job: Job, origin: Origin) -> None:
         self.learner = Learner(job.settings, job.architecture, job.device, origin.weights)
+        if self.learner.staged and origin.inputs is not None:
+            self.learner.staged.begin(origin.inputs)
         pack(self.learner.algorithm.state())  # if a user's algorithm cannot be saved, it is best known before it trains
         self._state = None if origin.state is None else unpack(origin.state)
         if self._state is not None:

@@ -27,6 +27,7 @@ class Inference:
         self._device, self.state_size = device, architecture.state_size
         self._forward: Any = self.network.graphed(self.network) if device.type == "cuda" else self.network
         self._model_step = self.network.graphed(self.network.model.step) if architecture.model else None
+        self._precision, self._members, self._loaded = precision, dict[str, Inference](), set[str]()
         self._dense: Dense | None = None
         self.wide_head: tuple[np.ndarray, np.ndarray] | None = None  # a game's weight and bias, to apply to `features`
         plain = architecture.spaces.game and not (
@@ -39,10 +40,21 @@ class Inference:
         if self._dense is not None:
             return self._dense.load(weights)
         load_weights(self.network, weights)
-        if self._device.type == "cpu" and is_dense(self.network):
+        if self.network.architecture.rollout_weights:
+            self._loaded.clear()
+        elif self._device.type == "cpu" and is_dense(self.network):
             self._dense = Dense(self.network)
         elif self._device.type == "cpu" and any(isinstance(layer, Normed) for layer in self.network.modules()):
             self._forward = _streamlined(self.network)
+
+    def member(self, name: str) -> "Inference":
+        """One of AlphaGo's networks, which is readied when it is first asked for."""
+        if name not in self._members:
+            self._members[name] = Inference(self.network.architecture.member, self._device, self._precision)
+        if name not in self._loaded:
+            self._members[name].load(self.network.member_weights(name))
+            self._loaded.add(name)
+        return self._members[name]
 
     def __call__(self, observations: np.ndarray, value: bool = True) -> np.ndarray:
         """[batch, ...] to the network's outputs, [batch, outputs]. Without `value`, a value's trunk may be left out."""

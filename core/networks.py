@@ -23,6 +23,7 @@ from .world_model import ModelSettings, WorldModel
 
 ILLEGAL = -1e9  # the logit of a masked action; -inf would make entropies and cross-entropies 0 × -inf
 LOG_STD_RANGE = (-10, 2)  # of an `actor-q` head
+MEMBERS = "improved", "opponent", "value", "rollout"
 _MOST_CELL_MOVES = 16
 
 Recall = Callable[[int, torch.Tensor], torch.Tensor]  # from a memory's number and its inputs to its outputs
@@ -40,12 +41,17 @@ class Architecture(Frozen):
     memory_size: int = 0
     predicts: Literal["best", "drawn"] | None = None  # the values are of a fixed policy's best, or drawn, actions
     followed: "Architecture | None" = None  # that policy's, unless it is the uniform one
+    rollout_weights: int = 0  # if set, the network is AlphaGo's supervised policy, and holds its other `MEMBERS`
     coding: Coding | None = None  # if set, there is no network, but a `Linear` on these features
 
     @property
     def state_size(self) -> int:
         """Of all that it remembers."""
         return self.memory_size * (1 + (self.memory == "lstm")) * (1 + self.separate_value)
+
+    @property
+    def member(self) -> "Architecture":
+        return self.model_copy(update={"rollout_weights": 0})
 
     @property
     def cell_moves(self) -> int:
@@ -55,6 +61,10 @@ class Architecture(Frozen):
             return 0
         each, others = divmod(self.spaces.actions.size, math.prod(observations.shape[1:]))
         return each if each <= _MOST_CELL_MOVES and others <= 2 else 0
+
+
+def member_of(weight: str) -> str:
+    return first if (first := weight.partition(".")[0]) in MEMBERS else "supervised"
 
 
 class Network(nn.Module):
@@ -110,6 +120,16 @@ class Network(nn.Module):
         self.followed: Any = None
         if followed := architecture.followed:
             self.followed = (TiledModule(followed) if followed.coding else Network(followed)).requires_grad_(False)
+        if architecture.rollout_weights:
+            self.improved, self.opponent, self.value = (Network(architecture.member) for _ in range(3))
+            self.rollout = nn.Parameter(torch.zeros(architecture.rollout_weights))
+
+    def member_parameters(self, member: str) -> list[nn.Parameter]:
+        return [held for name, held in self.named_parameters() if member_of(name) == member]
+
+    def member_weights(self, member: str) -> dict[str, torch.Tensor]:
+        weights = self.state_dict().items()
+        return {name.removeprefix(f"{member}."): held for name, held in weights if member_of(name) == member}
 
     def value_parameters(self) -> list[nn.Parameter]:
         """Those that only the value, or the critics, depend on."""
@@ -129,6 +149,8 @@ class Network(nn.Module):
         On the CPU so do the wide layers of an `actor-q` head, which are nearly all of its work.
         """
         settings = self.architecture.network
+        for member in (self.improved, self.opponent, self.value) if self.architecture.rollout_weights else ():
+            member.place(device, precision)
         if settings.trunk is not None:  # the user's code may count on float32 and on torch's usual layout
             self.in_bfloat16 = precision == "bfloat16"
             return self.to(device)
@@ -157,7 +179,17 @@ class Network(nn.Module):
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
         return self.from_blocks(self.blocks_of(observations))
 
+    def alone(self, observations: torch.Tensor) -> torch.Tensor:
+        """Without asking its member for the value."""
+        return self._outputs(self.blocks_of(observations), None)
+
     def from_blocks(self, blocks: list[torch.Tensor], recall: Recall | None = None) -> torch.Tensor:
+        outputs = self._outputs(blocks, recall)
+        if self.architecture.rollout_weights:
+            return torch.cat([outputs[:, :-1], self.value.from_blocks(blocks)[:, -1:]], dim=1)
+        return outputs
+
+    def _outputs(self, blocks: list[torch.Tensor], recall: Recall | None) -> torch.Tensor:
         architecture, seen = self.architecture, self._normalised(blocks)
         features = [self.features_of(trunk, seen) for trunk in (self.trunk, self.value_trunk) if trunk is not None]
         if recall is not None:

@@ -15,7 +15,7 @@ from ..core.networks import Architecture, Network
 from ..core.packing import load_weights
 from ..core.settings import RunSettings
 from ..core.snapshots import Snapshot
-from .algorithms import Metrics, find_algorithm
+from .algorithms import Metrics, Staged, find_algorithm
 from .intake import Intake
 from .optimiser import Adam
 from .replay import check_memory
@@ -52,6 +52,7 @@ class Learner:
             self.algorithm = module.Algorithm(settings, self.network, self.optimiser, self.rng)
             load_weights(self.network, self.network.state_dict() | (start or {}))  # over any that it has drawn anew
         self._replay = getattr(self.algorithm, "replay", None)
+        self.staged = self.algorithm if isinstance(self.algorithm, Staged) else None
         self.intake = Intake(self.plan)
         self.tally, self._environment = Tally(), settings.environment
         self.version = 1  # of the snapshot that actors should have
@@ -71,6 +72,8 @@ class Learner:
     @property
     def limit_reached(self) -> str | None:
         """Only the clock cuts owed updates short."""
+        if self.staged and self.staged.finished:
+            return "its last stage"
         limit = self.tally.limit_reached(self.settings.stop, self._recent)
         out_of_time = self.tally.seconds >= (self.settings.stop.seconds or math.inf)
         return limit if out_of_time or not self.owes_updates else None
@@ -89,6 +92,9 @@ class Learner:
             began = time.perf_counter()
             self._ladder.advance(self.tally.spent.get("rating", 0))
             self.tally.spend("rating", time.perf_counter() - began)
+            return True
+        if self.staged and self.staged.busy:
+            self._update(0)
             return True
         if self.owes_updates:
             self._update(self._owed / self.plan.updates_per_step)
@@ -113,11 +119,12 @@ class Learner:
         self.position = max(self.position, position)
         if not chunk.steps:
             return
-        if (replay := self._replay) is not None:
-            self._held.append((position, replay.total))
-            while len(self._held) > 1 and self._held[1][1] <= replay.total - replay.capacity:
-                self._held.popleft()
+        first = (replay := self._replay) is not None and replay.total
         self.algorithm.add(chunk)
+        if replay is not None and replay.total > first:
+            self._held.append((position, first))
+            while len(self._held) > 1 and self._held[1][1] <= first - replay.capacity:
+                self._held.popleft()
 
     def _progress(self, untrained_steps: float = 0) -> float | None:
         tally = self.tally
@@ -127,12 +134,13 @@ class Learner:
         progress = self._progress(untrained_steps)
         self.optimiser.follow_schedule(progress)
         began = time.perf_counter()
-        updates, metrics = self.algorithm.update(progress)
+        steps, updates, metrics = self.staged.work() if self.staged else (0, *self.algorithm.update(progress))
+        self.tally.env_steps += steps
         self.tally.spend("learning", time.perf_counter() - began)
         self.tally.updates += updates
         self._latest |= metrics | {"learning_rate": self.optimiser.learning_rate}
         self._unsent += updates
-        if self._unsent >= self.plan.broadcast_every:
+        if not self.staged.busy if self.staged else self._unsent >= self.plan.broadcast_every:
             self.version, self._unsent = self.version + 1, 0
 
     def metrics(self) -> dict[str, Any]:

@@ -65,10 +65,12 @@ class Adam:
         self._parts.append(part)
         return part
 
-    def follow_schedule(self, progress: float | None) -> None:
-        """Linear decay over the budget. With no budget the rate stays as it is set."""
+    def follow_schedule(self, progress: float | None, first: float | None = None) -> None:
+        """Linear decay over the budget, from `first` or from the setting. With no budget the rate stays there."""
         settings = self._settings
-        self.learning_rate = settings.learning_rate * (1 + (settings.final_learning_rate - 1) * (progress or 0))
+        self.learning_rate = (first or settings.learning_rate) * (
+            1 + (settings.final_learning_rate - 1) * (progress or 0)
+        )
         self._rate.fill_(self.learning_rate)
         for part in self._parts:
             part.learning_rate = self.learning_rate

@@ -2,12 +2,13 @@
 
 from .models import Judged, LearnedModel, Model, NetworkModel, RolloutModel, model_of
 from .search import Forest, SearchResult, by_action, search
-from .settings import PlaySettings, SearchSettings
+from .settings import MixSettings, PlaySettings, SearchSettings
 
 __all__ = [
     "Forest",
     "Judged",
     "LearnedModel",
+    "MixSettings",
     "Model",
     "NetworkModel",
     "PlaySettings",

@@ -76,6 +76,26 @@ class RolloutModel(_TrueRules):
 
 
 @dataclass(frozen=True)
+class MixedModel(_TrueRules):
+    """AlphaGo's: priors from one network, and a value that mixes another's with a rollout."""
+
+    network: Inference
+    priors: str
+    mix: float
+    rollouts: Any  # a `RolloutPolicy`
+    rng: np.random.Generator
+
+    def evaluate(self, states: np.ndarray) -> Judged:
+        (starts, moves), seen, network = self._moves(states), self.game.observe(states), self.network
+        value = np.zeros(len(states), np.float32)
+        if self.mix < 1:
+            value += (1 - self.mix) * network.member("value")(seen)[:, -1]
+        if self.mix > 0:
+            value += self.mix * self.rollouts.play(network.network.rollout.numpy(force=True), states, self.rng)
+        return Judged(starts, moves, _legal_only(network.member(self.priors)(seen), starts, moves)[0], value)
+
+
+@dataclass(frozen=True)
 class LearnedModel:
     """A state is a row of a `core.world_model.WorldModel`. No game ends, and only a root has illegal moves."""
 
@@ -116,6 +136,11 @@ def model_of(game: Game, network: Inference, description: dict[str, Any]) -> Mod
     """What an agent with this network searches. `description` is its snapshot's `policy`."""
     if network.network.architecture.model:
         return LearnedModel(network, description["gamma"], game)
+    if network.network.architecture.rollout_weights:
+        from .rollout_policies import rollout_policy  # imports Go's rules
+
+        play = description["play"]
+        return MixedModel(game, network, play["priors"], play["mix"], rollout_policy(game), np.random.default_rng(0))
     return NetworkModel(game, network)
 
 

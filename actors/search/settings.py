@@ -39,3 +39,11 @@ class PlaySettings(Frozen):
     """Of a trained agent's search, in `play`, `arena`, `analyze` and the rating"""
     prior_temperature: PositiveFloat = 2.0
     """The same. Above 1, it looks at more of the moves that the network thinks little of"""
+
+
+class MixSettings(PlaySettings):
+    prior_temperature: PositiveFloat = 1.0
+    mix: Fraction = 0.5
+    """λ: a leaf's value is this much a rollout's result, and the rest the value network's"""
+    priors: Literal["supervised", "improved"] = "supervised"
+    """The policy network that gives the search its priors"""

@@ -1,7 +1,7 @@
 """Go with area scoring and positional superko, and no suicide. Every stone on the board counts as alive.
 
 Action `size * row + column` is a point, from the top left, and the last is the pass. Two passes in a row end the game,
-and so does move 2 × size². A state is a row of int64: four counters, the hash of each earlier board, and then as bytes
+and so does move 2 × size². A state is a row of int64: five numbers, the hash of each earlier board, and then as bytes
 the board, with a border, and the points that have ever held a stone.
 """
 
@@ -14,10 +14,10 @@ from ...core.errors import UserError
 from .rules import Game, Outcome, split_coordinates, stones
 
 EMPTY, BLACK, WHITE, BORDER = range(4)
-_MOVES, _PASSES, _COLOUR, _HASH, _HISTORY = range(5)
+_MOVES, _PASSES, _COLOUR, _LAST, _HASH, _HISTORY = range(6)
 _COLUMNS = "ABCDEFGHJKLMNOPQRST"
 _KEYS = np.random.default_rng(0).integers(2**63, size=(3, 21 * 21))  # Zobrist's, by colour and point
-_PLANES = 10
+_PLANES = 11
 
 
 class Go(Game):
@@ -48,7 +48,8 @@ class Go(Game):
 
     def observe(self, states: np.ndarray) -> np.ndarray:
         """The stones of the player to move, and the opponent's; those of each with one liberty, and with two; the
-        empty points; those that are legal; and two flat planes: Black is to move, and the last move was a pass."""
+        empty points; those that are legal; two flat planes: Black is to move, and the last move was a pass; and the
+        last stone."""
         return _observe(np.ascontiguousarray(states), self.size)
 
     def rollout(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -160,14 +161,14 @@ def _play(states: np.ndarray, actions: np.ndarray, size: int, komi: float) -> tu
         state, colour = states[i], states[i, _COLOUR]
         history, board, used = _parts(state, size)
         if actions[i] == size * size:
-            state[_PASSES] += 1
+            state[_PASSES], state[_LAST] = state[_PASSES] + 1, 0
         else:
             point, taken, change = _point(actions[i], size), -1, 0
             if 0 <= actions[i] < size * size and board[point] == EMPTY:
                 taken, change = _place(board, size + 2, point, colour, scratch)
             if taken < 0 or state[_HASH] ^ change in history:
                 raise ValueError("illegal move")
-            state[_PASSES], state[_HASH], used[point] = 0, state[_HASH] ^ change, 1
+            state[_PASSES], state[_LAST], state[_HASH], used[point] = 0, point, state[_HASH] ^ change, 1
         history[state[_MOVES] % len(history)] = state[_HASH]
         state[_MOVES], state[_COLOUR] = state[_MOVES] + 1, 3 - colour
         if state[_PASSES] >= 2 or state[_MOVES] == len(history):
@@ -194,7 +195,7 @@ def _observe(states: np.ndarray, size: int) -> np.ndarray:
                 planes[i, 6, action] = 1
             else:
                 side, liberties = int(board[point] != colour), _chain(board, size + 2, point, 3, scratch)[1]
-                planes[i, side, action] = 1
+                planes[i, side, action], planes[i, 10, action] = 1, point == states[i, _LAST]
                 if liberties < 3:
                     planes[i, 2 * liberties + side, action] = 1
         _allowed(states[i], size, planes[i, 7])

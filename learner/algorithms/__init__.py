@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
 import torch
@@ -19,7 +19,20 @@ from ..methods import METHODS
 from ..optimiser import Adam
 from ..replay import Table
 
-ALGORITHMS = ("a2c", "alphazero", "ddpg", "dqn", "impala", "muzero", "ppo", "reinforce", "sac", "td3", "trpo")
+ALGORITHMS = (
+    "a2c",
+    "alphago",
+    "alphazero",
+    "ddpg",
+    "dqn",
+    "impala",
+    "muzero",
+    "ppo",
+    "reinforce",
+    "sac",
+    "td3",
+    "trpo",
+)
 
 # Tensors are read, and functions called, only when they are reported. That spares a GPU the wait.
 Metrics = dict[str, torch.Tensor | float | Callable[[], float]]
@@ -46,6 +59,27 @@ class Algorithm(Protocol):
         """Arrays and JSON values: all but the network, the optimiser, the generator and the replay's rows."""
 
     def load(self, state: dict[str, Any]) -> None: ...
+
+
+@runtime_checkable
+class Staged(Protocol):
+    """What an algorithm has, in the place of `update`, if it sets its own pace and ends by itself.
+
+    Its module has a function `inputs(settings)`, which reads its files where the run is started.
+    """
+
+    @property
+    def busy(self) -> bool:
+        """Whether `work` has something to do."""
+
+    @property
+    def finished(self) -> bool: ...
+
+    def begin(self, inputs: dict[str, Any]) -> None:
+        """In a new run, with what `inputs` returned."""
+
+    def work(self) -> tuple[int, int, Metrics]:
+        """Returns the steps that it took from files or played itself, and its gradient steps."""
 
 
 class AlgorithmModule(Protocol):
@@ -75,7 +109,8 @@ def find_algorithm(name: str) -> AlgorithmModule:
         raise UserError(f"{code.short(name)} lacks {' and '.join(missing)}, which an algorithm's module must define.")
     if not (isinstance(module.Settings, type) and issubclass(module.Settings, RunSettings)):
         raise UserError(f"Settings in {code.short(name)} must inherit from offbook.core.settings.RunSettings.")
-    missing = [part for part in ("add", "update", "acting", "state", "load") if not hasattr(module.Algorithm, part)]
+    updating = "work" if hasattr(module, "inputs") else "update"
+    missing = [part for part in ("add", updating, "acting", "state", "load") if not hasattr(module.Algorithm, part)]
     if missing:
         raise UserError(f"Algorithm in {code.short(name)} lacks the method {' and '.join(missing)}.")
     return cast(AlgorithmModule, module)

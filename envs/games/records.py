@@ -1,0 +1,179 @@
+"""Recorded games: SGF for Go, and for any game a list of moves on each line."""
+
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from sgfmill import sgf, sgf_grammar, sgf_properties
+
+from ...core.errors import UserError
+from .go import Go
+from .in_a_row import InARow
+from .notation import START, BadMove, Word, first_fields, follow, move_names
+from .rules import Game
+
+MOST_BYTES, MOST_MOVES = 1 << 30, 30_000_000  # of one path's records, unpacked
+_LISTS, _TARS = (".txt", ".csv", ".tsv"), (".tar", ".gz", ".tgz", ".bz2", ".xz")
+_RANDOM = "RM"  # a property of our own: this many first moves were chosen at random, and not by the players
+_TOGETHER = 4096  # games that are checked at once
+
+
+class Record(NamedTuple):
+    moves: Sequence[Word]
+    random: int = 0  # of its first moves
+
+
+class Played(NamedTuple):
+    moves: list[int]
+    random: int
+    players: tuple[str, str]  # the one who moves first at the start of a game, and the other
+    resigned: bool
+
+
+def read_records(game: Game, path: Path) -> tuple[list[Record], list[str]]:
+    """From a file, a folder or an archive: the legal games, with moves as numbers, and a sentence for each bad one."""
+    named, faults, count = list[tuple[str, Record]](), list[str](), 0
+    try:
+        for name, data in _files(path, (".sgf", *_LISTS) if isinstance(game, Go) else _LISTS):
+            for where, found in (_from_sgf if name.lower().endswith(".sgf") else _from_list)(game, name, data):
+                if isinstance(found, str):
+                    faults.append(f"{where} {found}.")
+                elif (count := count + len(found.moves)) > MOST_MOVES:
+                    raise UserError(f"{path} holds more than {MOST_MOVES:,} moves. Give a part of it.")
+                else:
+                    named.append((where, found))
+    except (OSError, EOFError, RuntimeError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or "it is no sound zip or tar archive"
+        raise UserError(f"The records in {path} cannot be read: {cause}.") from None
+    records = []
+    for start in range(0, len(named), _TOGETHER):
+        group, bad = named[start : start + _TOGETHER], list[BadMove]()
+        made = follow(game, [record.moves for _, record in group], bad).moves
+        if isinstance(game, Go):  # its moves have come as numbers
+            bad = [fault.named(game.labels) for fault in bad]
+        faults += [f"{group[fault.line][0]}: m{str(fault)[1:]}" for fault in bad]
+        refused = {fault.line for fault in bad}
+        records += [Record(made[line], held.random) for line, (_, held) in enumerate(group) if line not in refused]
+    return records, faults
+
+
+def _files(path: Path, suffixes: tuple[str, ...]) -> Iterator[tuple[str, bytes]]:
+    """Inside a folder or an archive, those with other suffixes are passed over, and so are hidden ones."""
+    left = MOST_BYTES
+    for name, file in _opened(path, suffixes):
+        with file:
+            left -= len(data := file.read(left + 1))
+        if left < 0:
+            raise UserError(f"{path} holds more than {MOST_BYTES >> 30} GB of records. Give a part of it.")
+        yield name, data
+
+
+def _opened(path: Path, suffixes: tuple[str, ...]) -> Iterator[tuple[str, IO[bytes]]]:
+    def wanted(name: str) -> bool:
+        return name.lower().endswith(suffixes) and not Path(name).name.startswith(".")
+
+    if path.is_dir():
+        for inner in sorted(path.rglob("*")):
+            if inner.is_file() and (wanted(inner.name) or inner.suffix.lower() in (".zip", *_TARS)):
+                yield from _opened(inner, suffixes)
+    elif path.suffix.lower() == ".zip":
+        with zipfile.ZipFile(path) as packed:
+            yield from ((f"{path}/{name}", packed.open(name)) for name in packed.namelist() if wanted(name))
+    elif path.suffix.lower() in _TARS:
+        with tarfile.open(path) as tar:
+            for member in tar:
+                if member.isfile() and wanted(member.name) and (file := tar.extractfile(member)):
+                    yield f"{path}/{member.name}", file
+    else:
+        yield str(path), path.open("rb")
+
+
+def _from_list(game: Game, name: str, data: bytes) -> Iterator[tuple[str, Record | str]]:
+    try:
+        lines = data.decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        yield name, "is not UTF-8 text"
+        return
+    for number, field in first_fields(lines, isinstance(game, InARow)).items():
+        random = re.search(r"# *random: *(\d{1,6})", lines[number - 1], re.IGNORECASE)
+        moves = game.split(field) if field != START else []
+        yield f"{name}, line {number}", Record(moves, int(random[1]) if random else 0) if moves else "has no moves"
+
+
+def _from_sgf(game: Game, name: str, data: bytes) -> Iterator[tuple[str, Record | str]]:
+    if not isinstance(game, Go):
+        yield name, "is SGF, which is read only for env=go"
+        return
+    try:
+        trees = sgf_grammar.parse_sgf_collection(data)
+    except ValueError as error:
+        yield name, f"is not sound SGF ({error})"
+        return
+    for number, tree in enumerate(trees, 1):
+        nodes = list(sgf_grammar.main_sequence_iter(tree))
+        yield name + f", game {number}" * (len(trees) > 1), _main_line(game, nodes)
+
+
+def _main_line(game: Go, nodes: list[dict[str, list[bytes]]]) -> Record | str:
+    """Variations are comments on a game, and are left out."""
+    root = {key: values[0].decode("latin-1").strip() for key, values in nodes[0].items()}
+    if root.get("GM", "1") != "1":
+        return "is not a game of Go"
+    if (size := root.get("SZ", "19")) not in (f"{game.size}", f"{game.size}:{game.size}"):
+        return f"has a board of size {size:.20}, not {game.size}"
+    if any(node.keys() & {"AB", "AW", "AE"} for node in nodes):
+        return "has handicap or set-up stones"
+    moves = list[int]()
+    for colour, values in ((key, node[key]) for node in nodes for key in node if key in ("B", "W")):
+        if colour != "BW"[len(moves) % 2]:
+            return f"has move {len(moves) + 1} out of turn"
+        try:
+            (point,) = (sgf_properties.interpret_go_point(value.strip().lower(), game.size) for value in values)
+        except ValueError:
+            return f"has move {len(moves) + 1} off the board"
+        moves.append(game.actions - 1 if point is None else (game.size - 1 - point[0]) * game.size + point[1])
+    while moves[-3:] == [game.actions - 1] * 3:  # some rules end a game with three passes
+        moves.pop()
+    random = root.get(_RANDOM, "")
+    return Record(moves, int(random[:6]) if random.isdecimal() else 0) if moves else "has no moves"
+
+
+def written(game: Game, games: Sequence[Played], as_sgf: bool) -> bytes:
+    """A file that `read_records` reads."""
+    if not as_sgf:
+        return "".join(_line(game, played) for played in games).encode()
+    assert isinstance(game, Go)
+    ends = follow(game, [played.moves for played in games])
+    return b"".join(_sgf(game, played, game.score(ends.states[at : at + 1])) for at, played in enumerate(games))
+
+
+def _line(game: Game, played: Played) -> str:
+    state, names = game.start(1), []
+    for move in played.moves:
+        names.append(game.labels[move] if game.labels else move_names(game, state)[move])
+        state = state if game.labels else game.play(state, np.array([move])).states
+    players = " ".join(" against ".join(played.players).split())
+    return f"{('' if isinstance(game, InARow) else ' ').join(names)}  # random: {played.random}, {players}\n"
+
+
+def _sgf(game: Go, played: Played, lead: float) -> bytes:
+    record: Any = sgf.Sgf_game(game.size)
+    result = f"{'BW'[lead < 0]}+{abs(lead):g}" if lead else "0"
+    facts = {
+        "KM": game.komi,
+        "RU": "Chinese",
+        "PB": played.players[0],
+        "PW": played.players[1],
+        _RANDOM: str(played.random),
+    }
+    for key, value in (facts | {"RE": f"{'WB'[len(played.moves) % 2]}+R" if played.resigned else result}).items():
+        record.get_root().set(key, value)
+    for ply, move in enumerate(played.moves):
+        point = None if move == game.actions - 1 else (game.size - 1 - move // game.size, move % game.size)
+        record.extend_main_sequence().set_move("bw"[ply % 2], point)
+    return record.serialise()
