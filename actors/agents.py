@@ -33,14 +33,14 @@ class Agent:
         self, game: Game, network: Inference, description: dict[str, Any], changes: dict[str, Any] | None = None
     ) -> None:
         """`description` is a snapshot's `policy`, and `changes` are to its `play` settings or to `simulations`."""
-        kind, changes = MixSettings if "mix" in description["play"] else PlaySettings, dict(changes or {})
+        kind, changes = MixSettings if description.get("model") == "mixed" else PlaySettings, dict(changes or {})
         simulations = changes.pop("simulations", description["search"]["simulations"])
         for key in changes.keys() - kind.model_fields:
             raise UserError(
                 f"A player has no setting '{key}'. This one has simulations, {', '.join(kind.model_fields)}."
             )
         play = validated(kind, description["play"] | changes).model_dump()
-        self.game, self._model = game, model_of(game, network, description | {"play": play})
+        self.game, self.model = game, model_of(game, network, description | {"play": play})
         self._small = network.network.architecture.network.width <= _SMALL
         self._settings = {"simulations": simulations} | {key: play[key] for key in PlaySettings.model_fields}
 
@@ -56,7 +56,7 @@ class Agent:
         return lambda states, histories: np.concatenate([found.actions for found in self._search(states, settings)])
 
     def _search(self, states: np.ndarray, settings: SearchSettings) -> Iterator[SearchResult]:
-        groups, before = in_groups(self._model, states, settings), torch.get_num_threads()
+        groups, before = in_groups(self.model, states, settings), torch.get_num_threads()
         while True:
             torch.set_num_threads(1 if self._small else before)
             try:

@@ -40,7 +40,7 @@ class PolicyGames:
         side = side if game.players == 2 else np.ones(count)
         jolt = rng.integers(description["longest"], size=count)
         while len(going):
-            ply, seen, legal = lengths[going[0]], game.observe(states), game.legal(states)
+            ply, seen, legal = lengths[going[0]], game.observe(states), game.sensible(states)
             logits = np.zeros(legal.shape, np.float32)
             turns = {"improved": side > 0, "opponent": side < 0}
             for name, moving in (turns if improving else {"supervised": ply < jolt, "improved": ply > jolt}).items():

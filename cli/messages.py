@@ -9,9 +9,20 @@ from typing import Any
 
 from ..cluster.references import shortened
 
+_STAGE_FIGURES = {
+    "accuracy": "accuracy {:.1%}",
+    "rollout_accuracy": "rollout policy {:.1%}",
+    "improved_score": "improved policy scores {:.0%}",
+    "value_error": "value error {:.2f}",
+    "search_score": "search scores {:.0%}",
+}
+
 
 def score_of(metrics: dict[str, Any]) -> tuple[str, float | None, str]:
     """Its name, its value, and that as text."""
+    if "stage" in metrics:
+        figures = (f"{label.format(metrics[key])}" for key, label in _STAGE_FIGURES.items() if key in metrics)
+        return "stage", None, ", ".join([f"{metrics['stage']} of 4", *figures])
     if "rating" in metrics:
         against = "".join(f" ({metrics[key]:.0%} against {key[6:]})" for key in metrics if key.startswith("score/"))
         against += f", mean score {metrics['episode_return']:.3g}" if "episode_return" in metrics else ""
@@ -57,6 +68,8 @@ def describe_summary(run: Path, summary: dict[str, Any], resumed_at: int | None)
     ]
     lines += [f"To play it:    {command('play', run)}"] * ("rating" in summary)
     more = f"To train on:   {command('resume', run)} stop.seconds={2 * max(30, round(summary['seconds']))}"
+    if "stage" in summary:
+        return "\n".join(lines + [f"To finish it:  {command('resume', run)} stop=null"] * (cause != "its last stage"))
     return "\n".join(lines + [more] * ("start_value" not in summary or cause.startswith("stop.")))
 
 

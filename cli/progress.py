@@ -82,7 +82,7 @@ class Display:
             if status.ray.dashboard:
                 token = f" (it asks for the token in {status.ray.token})" if status.ray.token else ""
                 self._console.print(f"Ray dashboard: {status.ray.dashboard}{token}")
-            if "rating" in metrics:
+            if "rating" in metrics and "stage" not in metrics:
                 self._console.print("The rating is Elo above a random player, of the network alone, without search")
         if self._rows and metrics["seconds"] < self._rows[-1]["seconds"]:  # it has gone back to a checkpoint
             self._rows.clear()
@@ -99,7 +99,7 @@ class Display:
         done = settings.stop.progress(metrics["seconds"], metrics["env_steps"], metrics["episodes"])
         time_left = "no time limit" if done is None else f"{'-' if left is None else clock(left)} left"
         speed = f"{self._rate('env_steps'):,.0f} steps/s"
-        if "simulations" in metrics:
+        if metrics.get("simulations"):
             speed = f"{self._rate('simulations'):,.0f} simulations/s, {speed}"
         counts = f"{metrics['env_steps']:,} steps, {metrics['updates']:,} updates"
 
@@ -119,7 +119,7 @@ class Display:
         panel.add_row(name, Text.assemble((score, "bold"), "  ", (_curve(self._scores), "green")))
         panel.add_row("speed", Text(speed))
         panel.add_row(
-            "so far", Text(f"{counts}, {metrics['episodes']:,} {'games' if name == 'rating' else 'episodes'}")
+            "so far", Text(f"{counts}, {metrics['episodes']:,} {'games' if 'rating' in metrics else 'episodes'}")
         )
         panel.add_row("time", timing)
         if limit:

@@ -103,6 +103,8 @@ class OneProcess:
         self._evaluating = False
 
     def scale(self, actors: int) -> None:
+        if "actors" in self._job.settings.unused:
+            raise UserError("Tables and linear features are learned in one process, so the run has no actors to scale.")
         raise UserError(
             "The run is inline (actors=0), so it has no actors to scale. Stop it, and resume with actors=N."
         )

@@ -47,8 +47,8 @@ def arena(
     """Players are runs, checkpoints, `random`, `rollouts:N` and `gtp:COMMAND`. Each pair plays `games` games.
 
     Returns `matches`, `ratings` and, of two players, the first's `wins`, `draws` and `losses`. The game is that of the
-    runs, unless `env`, `env_args` or `max_episode_steps` say otherwise. A run may be followed by settings of its own, as
-    in `RUN,simulations=0,priors=improved`. The games are written to the new file `record`.
+    runs, unless `env`, `env_args` or `max_episode_steps` say otherwise. A run may be followed by settings of its own,
+    as in `RUN,simulations=0,priors=improved`. The games are written to the new file `record`.
     """
     changes, words = sources.flatten(settings.items(), "The call"), [os.fspath(one) for one in players]
     config.check_known(changes, EnvSettings, "the game")

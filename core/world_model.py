@@ -28,7 +28,7 @@ class ModelSettings(Frozen):
 
 
 class Support(nn.Module):
-    """Numbers as distributions over bins. A game's are evenly spaced from -1 to 1, and others' by sign × log(1 + |x|)."""
+    """Numbers as distributions over bins: for a game evenly spaced from -1 to 1, and else in sign × log(1 + |x|)."""
 
     centres: torch.Tensor
 

@@ -23,7 +23,7 @@ _CACHED = 1 << 17  # numbers
 
 
 class ContinuousSettings(RunSettings):
-    FIXED = (*RunSettings.FIXED, "normalise_observations", "replay_capacity", "critics")
+    FIXED = (*RunSettings.FIXED, "normalise_observations", "normalise_rewards", "replay_capacity", "critics")
 
     envs: Copies = 4
     """Copies of the environment, in the whole run"""
@@ -49,6 +49,8 @@ class ContinuousSettings(RunSettings):
     """Rewards in a target"""
     normalise_observations: bool = False
     """By each element's mean and deviation in the replay at the first update, clipped to ±10"""
+    normalise_rewards: bool = True
+    """Those far from 1 in size are brought near it, by a factor that is fixed at the first update"""
     learning_rate: PositiveFloat = 1e-3
 
 
@@ -96,12 +98,22 @@ class Replayed:
 
     def draw(self) -> Drawn:
         settings, table, network = self._settings, self.table, self._network
-        if self.updates == 0 and table.fill_normaliser(network.normaliser, self._rng):
+        if self.updates == 0:
+            table.fill_normaliser(network.normaliser, self._rng)
+            network.value_scale.fill_(table.reward_unit() if settings.normalise_rewards else 1)
             load_weights(self.target, network.state_dict())
         drawn = table.sample(settings.prefetch, settings.batch_size, settings.n_step, settings.gamma, self._rng)
-        columns = (to_device(held, network.device) for held in (table.columns["action"][drawn.slot], *drawn[-2:]))
+        action, reward, discount = (
+            to_device(held, network.device) for held in (table.columns["action"][drawn.slot], *drawn[-2:])
+        )
         self.updates += settings.prefetch
-        return Drawn(table.observations(drawn.before), *columns, table.observations(drawn.after))  # type: ignore[call-arg]
+        return Drawn(
+            table.observations(drawn.before),
+            action,
+            reward / network.value_scale,
+            discount,
+            table.observations(drawn.after),
+        )
 
     def in_blocks(self, function: Callable[..., torch.Tensor], *columns: torch.Tensor) -> torch.Tensor:
         """On the CPU, of as many rows as keep the widest layer's outputs in the cache."""

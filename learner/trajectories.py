@@ -18,7 +18,7 @@ STATISTICS_FROM = 4096  # observations
 
 
 def is_unscaled(observations: Observations) -> bool:
-    """Whether they need normalising. Dividing by 255 would leave next to nothing of the small codes in a grid of bytes."""
+    """Dividing by 255 would leave next to nothing of the small codes that a grid of bytes often holds."""
     return any(
         block.dtype != "uint8" if block.is_image else block.dtype == "uint8" and block.peak == 255
         for block in observations.blocks
@@ -85,6 +85,12 @@ class Trajectories(Table):
             return False
         normaliser.include(self.frames(rng.integers(len(self), size=STATISTICS_FROM)))
         return True
+
+    def reward_unit(self) -> float:
+        """What brings the usual size of the rewards so far, zeros aside, to between 0.3 and 10."""
+        paid = self.columns["reward"][self.columns["reward"] != 0].astype(np.float64)
+        size = np.sqrt(np.square(paid).mean()) if len(paid) else 1.0
+        return float(size / np.clip(size, 0.3, 10))
 
     def next_steps(self, slots: np.ndarray) -> np.ndarray:
         """The slot of the step after each, or -1 if its episode has none, or none yet."""

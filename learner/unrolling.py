@@ -36,12 +36,22 @@ class Unrolled(NamedTuple):
 
 
 def unroll(
-    replay: Trajectories, slots: np.ndarray, positions: int, n_step: int, gamma: float, rng: np.random.Generator
+    replay: Trajectories,
+    slots: np.ndarray,
+    positions: int,
+    n_step: int,
+    gamma: float,
+    unit: float,
+    rng: np.random.Generator,
 ) -> Unrolled:
-    """value[t] = reward[t] + γ sign[t] (reward[t + 1] + ... the search's value n steps on), for the player to move."""
+    """value[t] = reward[t] + γ sign[t] (reward[t + 1] + ... the search's value n steps on), for the player to move.
+
+    Rewards are divided by the `unit` that values are in.
+    """
     columns, chain = replay.columns, replay.chain(slots, positions + n_step)
     real = chain >= 0
     reward, sign, searched = (columns[name][chain] * real for name in ("reward", "sign", "value"))
+    reward /= unit
     ahead = np.where(real[:, 1:], searched[:, 1:], columns["next_value"][chain[:, :-1]])  # of where each step led
     value = ahead[:, -positions:]
     for late in reversed(range(n_step)):

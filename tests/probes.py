@@ -91,7 +91,7 @@ class Match(Probe):
 
     def move(self, action):
         if isinstance(self.action_space, Box):
-            return 1 - ((action[0] - 13 - 4 * self.wanted) / 4) ** 2, True
+            return self.scale * (1 - ((action[0] - 13 - 4 * self.wanted) / 4) ** 2), True
         return self.scale * (action == self.wanted), True
 
 

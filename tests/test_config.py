@@ -133,13 +133,14 @@ def test_an_existing_run_or_any_other_folder_with_files_is_never_overwritten(run
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("preset", presets())
+@pytest.mark.parametrize("preset", [name for name in presets() if name != "go9-alphago"])  # which has its own
 def test_every_preset_trains(run, preset, device):
     if "cheetah" in preset:
         pytest.importorskip("mujoco")
     replays = preset.endswith(("dqn", "zero", "ddpg", "td3", "sac"))
     smaller = {"learning_starts": 200, "replay_capacity": 5000} if replays else {}
     smaller |= {"batch_size": 64, "games": 4, "search": {"simulations": 2}} if "alphazero" in preset else {}
+    smaller |= {"batch_size": 64, "envs": 4, "search": {"simulations": 2}} if "muzero" in preset else {}
     if sources.read_source(preset)["algorithm"] not in ALGORITHMS:
         device = "cpu"
     summary = run(preset, steps=400, device=device, **smaller).summary
@@ -148,7 +149,9 @@ def test_every_preset_trains(run, preset, device):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("benchmarks/configs/*.yaml")), ids=lambda path: path.name)
 def test_the_benchmarks_settings_are_valid(path):
-    assert config.resolve(sources.read_source(path)).settings.stop.seconds
+    if "cheetah" in path.name:
+        pytest.importorskip("mujoco")
+    assert config.resolve(sources.read_source(path)).settings.device == "cpu"
 
 
 def test_the_reference_and_the_schema_in_the_docs_are_the_codes():

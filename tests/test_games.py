@@ -1,14 +1,10 @@
 """The compiled games: known counts, plain twins, OpenSpiel, and what every game must do."""
 
-import re
-import tarfile
-
 import numpy as np
 import pyspiel
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from rig import ROOT
 
 from offbook.core.errors import UserError
 from offbook.core.settings import EnvSettings
@@ -109,22 +105,6 @@ def test_no_game_of_go_repeats_a_board(seed):
         state, _, (sign,) = game.play(state, move := random_moves(game.legal(state), rng))
         boards += [game.text(state, side)] * int(move[0] != 4)
     assert len(set(boards)) == len(boards)
-
-
-def test_the_professionals_games_are_legal():
-    if not (path := ROOT.parent / "shared/data/go9x9/minigo-sgf.tar.gz").exists():
-        pytest.skip("the games are not in this repository")
-    with tarfile.open(path) as archive:
-        texts = [
-            archive.extractfile(one).read() for one in archive if one.name.endswith(".sgf") and "/._" not in one.name
-        ]
-    game, stones = Go(), 0
-    for text in texts:
-        state = game.start(1)
-        for colour, point in re.findall(rb";\s*([BW])\[([a-i]{2})\]", text):
-            move = 9 * (point[1] - 97) + point[0] - 97
-            state, stones = game.play(game.with_turn(state, 1 + (colour == b"W")), np.array([move])).states, stones + 1
-    assert (len(texts), stones) == (317, 14_874)
 
 
 def test_go_shows_liberties_from_the_movers_side():

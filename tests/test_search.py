@@ -334,15 +334,20 @@ def test_the_learner_turns_the_policy_with_the_board(device):
     assert outputs[:, :-1].argmax(1).tolist() == [7, 5, 3, 1]
 
 
-@pytest.mark.parametrize("simulations", [0, 100])
-@pytest.mark.parametrize("agent_starts", [True, False])
-def test_tictactoe_never_loses_to_any_opponent_the_perfect_one_included(tictactoe, agent_starts, simulations):
-    game, agent = make_game("tictactoe"), load_policy(tictactoe).agent.player(simulations)
-    states, agents_turn = game.start(1), agent_starts
+def losses_to_any_opponent(agent, agents_turn):
+    game, losses = make_game("tictactoe"), 0
+    states = game.start(1)
     while len(states):
         parents, actions = (
             (np.arange(len(states)), agent(states, [])) if agents_turn else np.nonzero(game.legal(states))
         )
         reached, reward, sign = game.play(states[parents], actions)
-        assert agents_turn or not reward.any()
+        losses += 0 if agents_turn else reward.sum()
         states, agents_turn = reached[sign != 0], not agents_turn
+    return losses
+
+
+@pytest.mark.parametrize("simulations", [0, 100])
+@pytest.mark.parametrize("agent_starts", [True, False])
+def test_tictactoe_never_loses_to_any_opponent_the_perfect_one_included(tictactoe, agent_starts, simulations):
+    assert not losses_to_any_opponent(load_policy(tictactoe).agent.player(simulations), agent_starts)

@@ -86,7 +86,8 @@ class MixedModel(_TrueRules):
     rng: np.random.Generator
 
     def evaluate(self, states: np.ndarray) -> Judged:
-        (starts, moves), seen, network = self._moves(states), self.game.observe(states), self.network
+        game, network, seen = self.game, self.network, self.game.observe(states)
+        starts, moves = _by_position(np.flatnonzero(game.sensible(states)), len(states), game.actions)
         value = np.zeros(len(states), np.float32)
         if self.mix < 1:
             value += (1 - self.mix) * network.member("value")(seen)[:, -1]
@@ -134,9 +135,9 @@ class LearnedModel:
 
 def model_of(game: Game, network: Inference, description: dict[str, Any]) -> Model:
     """What an agent with this network searches. `description` is its snapshot's `policy`."""
-    if network.network.architecture.model:
+    if description.get("model") == "learned":
         return LearnedModel(network, description["gamma"], game)
-    if network.network.architecture.rollout_weights:
+    if description.get("model") == "mixed":
         from .rollout_policies import rollout_policy  # imports Go's rules
 
         play = description["play"]

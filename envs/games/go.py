@@ -46,6 +46,10 @@ class Go(Game):
     def legal(self, states: np.ndarray) -> np.ndarray:
         return _legal(np.ascontiguousarray(states), self.size)
 
+    def sensible(self, states: np.ndarray) -> np.ndarray:
+        """None that fills one of the player's own eyes."""
+        return self.legal(states) & ~_eyes(np.ascontiguousarray(states), self.size)
+
     def observe(self, states: np.ndarray) -> np.ndarray:
         """The stones of the player to move, and the opponent's; those of each with one liberty, and with two; the
         empty points; those that are legal; two flat planes: Black is to move, and the last move was a pass; and the
@@ -212,6 +216,16 @@ def _is_eye(board: np.ndarray, width: int, point: int, colour: int) -> bool:
     for step in (width + 1, width - 1, 1 - width, -1 - width):
         hostile, edge = hostile + (board[point + step] == 3 - colour), edge | (board[point + step] == BORDER)
     return hostile + edge < 2
+
+
+@njit(cache=True)
+def _eyes(states: np.ndarray, size: int) -> np.ndarray:
+    eyes = np.zeros((len(states), size * size + 1), np.bool_)
+    for i in range(len(states)):
+        board = _parts(states[i], size)[1]
+        for action in range(size * size):
+            eyes[i, action] = _is_eye(board, size + 2, _point(action, size), states[i, _COLOUR])
+    return eyes
 
 
 @njit(cache=True)

@@ -62,8 +62,10 @@ def move_features(states: np.ndarray, size: int, table: np.ndarray) -> np.ndarra
     """[positions, actions, KINDS]"""
     found, width = np.zeros((len(states), size * size + 1, KINDS), np.int64), size + 2
     scratch, liberties = np.zeros((2, width * width), np.int64), np.zeros(width * width, np.int64)
-    for i, state in enumerate(states):
-        _count_liberties(board := _parts(state, size)[1], width, liberties, scratch)
+    for i in range(len(states)):
+        state = states[i]
+        board = _parts(state, size)[1]
+        _count_liberties(board, width, liberties, scratch)
         for action in range(size * size):
             found[i, action] = _features(
                 board, width, _point(action, size), state[_COLOUR], state[_LAST], liberties, table
@@ -79,7 +81,8 @@ def guided_rollouts(
     results, width = np.empty(len(states), np.float32), size + 2
     scratch, liberties = np.zeros((2, width * width), np.int64), np.zeros(width * width, np.int64)
     weights, points = np.empty(size * size), np.empty(size * size, np.int64)
-    for i, state in enumerate(states):
+    for i in range(len(states)):
+        state = states[i]
         board, colour, passes, last, ko = _parts(state, size)[1], state[_COLOUR], state[_PASSES], state[_LAST], 0
         for _ in range(max(0, 2 * size * size - state[_MOVES]) or size * size):
             _count_liberties(board, width, liberties, scratch)

@@ -56,7 +56,7 @@ def read_records(game: Game, path: Path) -> tuple[list[Record], list[str]]:
         made = follow(game, [record.moves for _, record in group], bad).moves
         if isinstance(game, Go):  # its moves have come as numbers
             bad = [fault.named(game.labels) for fault in bad]
-        faults += [f"{group[fault.line][0]}: m{str(fault)[1:]}" for fault in bad]
+        faults += [f"{group[fault.line][0]}: m{str(fault)[1:]}" for fault in sorted(bad, key=lambda fault: fault.line)]
         refused = {fault.line for fault in bad}
         records += [Record(made[line], held.random) for line, (_, held) in enumerate(group) if line not in refused]
     return records, faults
@@ -126,7 +126,7 @@ def _main_line(game: Go, nodes: list[dict[str, list[bytes]]]) -> Record | str:
         return "is not a game of Go"
     if (size := root.get("SZ", "19")) not in (f"{game.size}", f"{game.size}:{game.size}"):
         return f"has a board of size {size:.20}, not {game.size}"
-    if any(node.keys() & {"AB", "AW", "AE"} for node in nodes):
+    if any(node.keys() & {"AB", "AW", "AE"} for node in nodes) or root.get("HA", "0") not in ("", "0", "1"):
         return "has handicap or set-up stones"
     moves = list[int]()
     for colour, values in ((key, node[key]) for node in nodes for key in node if key in ("B", "W")):

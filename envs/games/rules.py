@@ -60,6 +60,10 @@ class Game(ABC):
     def rollout(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """float32 [positions]: how one game of random moves ends, for the player to move."""
 
+    def sensible(self, states: np.ndarray) -> np.ndarray:
+        """The legal moves, less any that the game knows to be senseless."""
+        return self.legal(states)
+
     def moves(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """Where that is quicker than a mask: each position's first index, and the end, in a list of all legal moves."""
         return None

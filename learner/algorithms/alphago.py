@@ -35,7 +35,7 @@ _RATIO_LIMIT = 2.0  # on the importance weight of a move that slightly older wei
 
 
 class Supervised(Frozen):
-    updates: PositiveInt = 4000
+    updates: PositiveInt = 3000
     """Stage 1: of the policy network and of the rollout policy, on recorded moves"""
     held_out: float = Field(0.1, ge=0, le=0.5)
     """The share of the games in the first of `records` that only measure accuracy"""
@@ -44,7 +44,7 @@ class Supervised(Frozen):
 
 
 class Improving(Frozen):
-    games: NonNegativeInt = 20_000
+    games: NonNegativeInt = 16_000
     """Stage 2: of the policy against its earlier selves"""
     pool: int = Field(10, ge=1, le=1000)
     """Those selves, the supervised policy first, which are evenly spaced over the stage"""
@@ -53,7 +53,7 @@ class Improving(Frozen):
 
 
 class Valuing(Frozen):
-    games: NonNegativeInt = 200_000
+    games: NonNegativeInt = 100_000
     """Stage 3: each gives the value network one position"""
     replay_ratio: PositiveFloat = 6
     """How often such a position is sampled, on average"""
@@ -315,6 +315,7 @@ class Algorithm:
         rounds = {"stage": self.stage, "opponent": self._opponent, "longest": self._longest}
         return self.network, {
             "kind": "search",
+            "model": "mixed",
             "search": {"simulations": self.settings.searching.simulations},
             "play": play,
         } | rounds

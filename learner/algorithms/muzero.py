@@ -142,10 +142,11 @@ class Algorithm:
         self._turns = (
             Symmetries(make_game(settings.environment), settings.symmetries, device) if self.spaces.game else None
         )
-        self._policy = {"kind": "search" if self.spaces.game else "planning"}
+        self._policy = {"kind": "search" if self.spaces.game else "planning", "model": "learned"}
         self._policy |= settings.model_dump(include={"search", "self_play", "play", "gamma"})
         self._searcher = Inference(network.architecture, device, settings.precision)
         self._fresh = 1.0  # the priority of a new step
+        self._unit = 0.0  # of values and rewards, from the first update on
         self._owed = 0.0  # steps to reanalyse
         self._step = network.graphed(self._gradient_step)
 
@@ -166,12 +167,15 @@ class Algorithm:
 
     def update(self, progress: float | None) -> tuple[int, Metrics]:
         settings, replay, rng = self.settings, self.replay, self.rng
-        replay.fill_normaliser(self.network.normaliser, rng)
+        if not self._unit:
+            replay.fill_normaliser(self.network.normaliser, rng)
+            self._unit = 1.0 if self.spaces.game else replay.reward_unit()
+            self.network.value_scale.fill_(self._unit)
         drawn = replay.sample(1, settings.batch_size, 1, 1, rng)
-        unrolled = unroll(replay, drawn.slot, settings.unroll + 1, settings.n_step, settings.gamma, rng)
-        if (largest := np.abs(unrolled.value).max()) > LARGEST_VALUE:
+        unrolled = unroll(replay, drawn.slot, settings.unroll + 1, settings.n_step, settings.gamma, self._unit, rng)
+        if np.abs(unrolled.value).max() > LARGEST_VALUE:
             raise RunError(
-                f"muzero holds values up to {LARGEST_VALUE:,.0f}, and one is {largest:,.0f}. Scale the rewards."
+                f"A value has passed {LARGEST_VALUE * self._unit:,.0f}, the most that fits. Scale the rewards."
             )
         weight = (drawn.priority**-settings.priority_beta).astype(np.float32)
         which = rng.integers(self._turns.count if self._turns else 1, size=settings.batch_size)
@@ -233,10 +237,10 @@ class Algorithm:
     def state(self) -> dict[str, Any]:
         replay, names = self.replay, _REWRITTEN if self.settings.reanalyse and len(self.replay) else ()
         rewritten = {name: replay.columns[name][: len(replay)] for name in names}
-        return {"priorities": replay.priorities, "rewritten": rewritten, "fresh": self._fresh, "owed": self._owed}
+        return {"priorities": replay.priorities, "rewritten": rewritten, "pace": [self._fresh, self._owed, self._unit]}
 
     def load(self, state: dict[str, Any]) -> None:
         self.replay.set_priorities(np.arange(len(state["priorities"])), state["priorities"])
         for name, column in state["rewritten"].items():
             self.replay.columns[name][: len(column)] = column
-        self._fresh, self._owed = state["fresh"], state["owed"]
+        self._fresh, self._owed, self._unit = state["pace"]

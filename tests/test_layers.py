@@ -1,0 +1,77 @@
+"""The quick forms of layers and networks, against torch's own."""
+
+import numpy as np
+import pytest
+import torch
+from test_core import board_network
+
+from offbook.core.dense import Dense, quickest
+from offbook.core.devices import CPU, uses_bfloat16
+from offbook.core.inference import Inference
+from offbook.core.layers import Layer
+from offbook.core.networks import Architecture, Network
+from offbook.core.settings import NetworkSettings
+from offbook.core.spaces import Actions, Observations, Spaces
+
+PLAIN = {"relu": torch.relu, "tanh": torch.tanh, "none": lambda x: x}
+ACTIONS = {"choice": Actions(choices=(3,)), "box": Actions(shape=(2,), low=(-1, -1), high=(1, 1), dtype="float32")}
+
+
+@pytest.mark.parametrize("activation", PLAIN)
+@pytest.mark.parametrize("shape", [(3, 4, 5), (256, 24, 400), (256, 200, 100)])
+def test_a_layer_and_its_gradients_are_torchs_at_any_size(activation, shape):
+    torch.manual_seed(0)
+    layer, x = Layer(*shape[1:], activation), torch.randn(shape[:2], requires_grad=True)
+    probe, found = torch.randn(shape[::2], requires_grad=True), []
+    for y in (layer(x), PLAIN[activation](torch.nn.functional.linear(x, layer.weight, layer.bias))):
+        gradients = torch.autograd.grad(y, [x, *layer.parameters()], probe, retain_graph=True)
+        (linear,) = torch.autograd.grad(y, layer.weight, probe, create_graph=True)
+        found.append([y, *gradients, *torch.autograd.grad(linear.sum(), probe)])  # the last is how TRPO uses it
+    torch.testing.assert_close(*found, atol=2e-4, rtol=1e-4)
+    with torch.no_grad():
+        torch.testing.assert_close(layer(x), found[1][0], atol=1e-5, rtol=1e-5)
+
+
+def test_only_wide_critics_are_rounded_to_bfloat16_and_not_what_they_see():
+    spaces = Spaces(observations=Observations(shape=(4,), dtype="float32"), actions=ACTIONS["box"])
+    torch.manual_seed(0)
+    network = Network(
+        Architecture(spaces=spaces, network=NetworkSettings(hidden=(128, 128)), head="actor-q", critics=1)
+    )
+    seen, action = torch.randn(128, 4), torch.zeros(128, 2)
+    exact, first = network.q_of(seen, action), network.trunk[1](seen)
+    network.place(CPU, "bfloat16")
+    assert 0 < (network.q_of(seen, action) - exact).abs().max() < 0.01
+    assert torch.equal(network.trunk[1](seen), first)
+
+
+@pytest.mark.parametrize("actions", ACTIONS)
+@pytest.mark.parametrize("separate", [True, False])
+@pytest.mark.parametrize(("activation", "hidden"), [("tanh", (6, 5)), ("relu", (7,)), ("relu", ())])
+def test_a_small_actor_critic_in_numpy_has_torchs_outputs_and_gradients(actions, separate, activation, hidden):
+    spaces = Spaces(observations=Observations(shape=(4,), dtype="float32"), actions=ACTIONS[actions])
+    settings = NetworkSettings(hidden=hidden, activation=activation)
+    torch.manual_seed(0)
+    network = Network(
+        Architecture(spaces=spaces, network=settings, head="actor-critic", separate_value=separate, normalise=True)
+    )
+    quick, seen = quickest(network), torch.randn(9, 4) + 3
+    network.normaliser.include(seen.numpy())  # it follows the network from now on
+    torch.nn.init.normal_(network.head.weight)
+    probe, found = torch.randn_like(network(seen)), []
+    for outputs in (quick(seen), network(seen)):
+        found.append([outputs, *torch.autograd.grad(outputs, list(network.parameters()), probe)])
+    assert type(found[0][0].grad_fn) is not type(found[1][0].grad_fn)
+    torch.testing.assert_close(*found)
+    np.testing.assert_allclose(
+        Dense(network)(seen.numpy(), value=False)[:, :-1], found[1][0].detach()[:, :-1], atol=1e-5
+    )
+
+
+@pytest.mark.skipif(not uses_bfloat16(CPU, "auto"), reason="needs native bfloat16")
+def test_the_fused_tower_is_close_to_the_plain_network_in_any_batch():
+    network, _ = board_network("resnet", 6, 7, 16)
+    (inference := Inference(network.architecture)).load(network.state_dict())
+    for batch in (1, 7, 150):
+        boards = torch.randint(2, (batch, 2, 6, 7), dtype=torch.uint8)
+        assert 0 < np.abs(inference(boards.numpy()) - network(boards).detach().numpy()).max() < 0.03
