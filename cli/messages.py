@@ -49,7 +49,7 @@ def command(*words: object) -> str:
 
 def describe_summary(run: Path, summary: dict[str, Any], resumed_at: int | None) -> str:
     name, value, score = score_of(summary)
-    remark = "" if value is None else f", {name} {score}"
+    remark = "" if value is None and name != "stage" else f", {name} {score}"
     if summary["env_steps"] == resumed_at:
         remark += ". The run was at that limit already, so nothing was done"
     elif not summary["updates"]:

@@ -46,7 +46,7 @@ class Chunk:
 def encode(chunk: Chunk) -> bytes:
     layout = [(name, column.dtype.str, column.shape) for name, column in chunk.columns.items()]
     header = json.dumps({"stamp": chunk.stamp, "steps": chunk.steps, "notes": chunk.notes, "layout": layout}).encode()
-    raw = b"".join(map(np.ascontiguousarray, chunk.columns.values()))
+    raw = b"".join(column.tobytes() for column in chunk.columns.values())
     return _LENGTH.pack(len(header)) + header + _codec.compressor.compress(raw)
 
 

@@ -1,7 +1,7 @@
 """A network that only acts: NumPy in, NumPy out, always in evaluation mode, in the fastest form for its device."""
 
 import copy
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -100,9 +100,9 @@ def _streamlined(network: Network) -> Network:
                 setattr(parent, name, fuse(*child))
     if network.architecture.network.kind == "resnet" and not network.architecture.spaces.observations.parts:
         _, rows, columns = network.architecture.spaces.observations.image_shape or ()
-        tower: Any = network.trunk[1]
+        tower, squeeze = cast(Any, network.trunk)[1:3]
         if network.in_bfloat16 and uses_bfloat16(CPU, "auto"):
-            network.trunk[1] = FusedTower([*tower.layers, network.trunk[2]], rows, columns)
+            network.trunk[1] = FusedTower([*tower.layers, squeeze], rows, columns)
             del network.trunk[2:4]
             network.in_bfloat16 = False
         elif max(rows, columns) + 2 <= LARGEST_SIDE:

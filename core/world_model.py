@@ -65,15 +65,15 @@ class WorldModel(nn.Module):
         super().__init__()
         self.actions, self.support = spaces.actions.size, Support(settings.bins, spaces.game)
         sizes = itertools.pairwise((settings.latent + self.actions, *settings.dynamics))
-        self.dynamics_trunk = nn.Sequential(
-            *(Layer(*pair, "relu") for pair in sizes), Layer(settings.dynamics[-1], settings.latent, "none")
-        )
+        layers = [Layer(*pair, "relu") for pair in sizes]
+        self.dynamics_trunk = nn.Sequential(*layers, Layer(settings.dynamics[-1], settings.latent, "none"))
         self.prediction_trunk = Layer(settings.latent, settings.prediction, "relu")
         self._parts = [self.actions, 2 * settings.bins, 1]
         self.head = Layer(settings.prediction, sum(self._parts), "none")
         with torch.no_grad():
-            self.head.weight.zero_(), self.head.bias.zero_()  # so that a first search is led by nothing
-            self.dynamics_trunk[0].weight[:, settings.latent :].normal_(0, 0.5)  # or the action would hardly count
+            self.head.weight.zero_()  # so that a first search is led by nothing
+            self.head.bias.zero_()
+            layers[0].weight[:, settings.latent :].normal_(0, 0.5)  # or the action would hardly count
 
     def normalised(self, latent: torch.Tensor) -> torch.Tensor:
         """So that a state keeps its size, however many steps follow."""

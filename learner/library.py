@@ -58,6 +58,8 @@ def read_library(game: Game, paths: Sequence[str], held_out: float, rng: np.rand
         if faults:
             notice(f"{path}: {len(records):,} games are read, and {len(faults):,} left out:{listed}")
         moves.append(np.concatenate([np.array(record.moves, np.int32) for record in records]))
-        plies.append(ply), weights.append(trained / trained.sum()), tested.append(meant & apart & (number == 0))
+        plies.append(ply)
+        weights.append(trained / trained.sum())
+        tested.append(meant & apart & (number == 0))
     chosen = rng.permutation(np.flatnonzero(np.concatenate(tested)))[:_MOST_HELD_OUT]
     return Library(np.concatenate(moves), np.concatenate(plies), np.concatenate(weights).cumsum(), chosen, counts)

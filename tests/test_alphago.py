@@ -13,7 +13,7 @@ from offbook.envs.games import make_game, random_openings, symmetries
 from offbook.envs.games.go import Go
 from offbook.envs.games.go_patterns import move_features, patterns
 from offbook.envs.games.notation import follow
-from offbook.learner.algorithms import alphago
+from offbook.learner.algorithms import alphago, source_of
 
 SMALL = {
     "env": "tictactoe",
@@ -115,7 +115,8 @@ def test_go_is_resumed_without_its_records_and_bad_ones_are_counted(run, tmp_pat
     arena("random", "random", games=4, record=tmp_path / "games/good.sgf", **board)
     (tmp_path / "games/bad.sgf").write_text("(;SZ[9];B[aa])")
     settings = QUICK | board | {"network": {"blocks": 1, "width": 8}, "games": 64, "searching.simulations": 2}
-    stopped = run("go9-alphago", records=tmp_path / "games", steps=100, **settings)
+    (copy := tmp_path / "my_alphago.py").write_text(source_of("alphago").read_text())
+    stopped = run("go9-alphago", records=tmp_path / "games", steps=100, **settings | {"algorithm": copy})
     assert "bad.sgf has a board of size 9, not 5" in caplog.text and stopped.summary["stage"] == 1
     (tmp_path / "games").rename(tmp_path / "gone")
     summary = resume(stopped, stop=None).summary

@@ -53,10 +53,10 @@ def briefly(monkeypatch, tmp_path):
     resolve, plan = config.resolve, sweeps.plan
 
     def cut_short(flat, *others):
-        settings = resolve(flat, *others).settings
+        settings = (job := resolve(flat, *others)).settings
         small = {"envs": 2, "rollout": 4, "games": 4, "replay_capacity": 1000, "max_episode_steps": 20}
         flat = {key: value for key, value in flat.items() if not key.startswith("stop")}
-        if hasattr(settings, "games"):
+        if job.task.spaces.game:
             del small["max_episode_steps"]
         return resolve(
             flat | {key: small[key] for key in small if hasattr(settings, key)} | {"stop.env_steps": 1, "actors": 0},
@@ -73,7 +73,7 @@ def briefly(monkeypatch, tmp_path):
     monkeypatch.setattr(sweeps, "plan", one_trial)
     monkeypatch.setattr("offbook.actors.evaluation.OPPONENTS", [0])
     monkeypatch.setattr("offbook.actors.film.ENOUGH_SECONDS", 0)
-    monkeypatch.setattr(tournament, "play_match", lambda *arguments: play_match(*arguments[:3], 2, arguments[4]))
+    monkeypatch.setattr(tournament, "play_match", lambda *arguments: play_match(*arguments[:3], 2, *arguments[4:]))
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
 

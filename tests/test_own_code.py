@@ -375,7 +375,7 @@ def test_a_trunk_that_does_not_fit_is_named(project, edit, message):
         train("cartpole-ppo", network={"trunk": "net.py:Trunk"})
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", [name for name in ALGORITHMS if name != "alphago"])
 def test_a_copy_of_a_built_in_algorithm_gives_the_same_bits(project, run, name):
     (project / f"{name}.py").write_text(source_of(name).read_text())
     preset, smaller = ("tictactoe-alphazero", {"games": 16}) if name == "alphazero" else (f"cartpole-{name}", {})

@@ -31,7 +31,7 @@ class Table:
     def view(self, moves: list[int], simulations: int | None) -> dict[str, Any]:
         """The position after the moves and, with `simulations`, what the agent makes of it."""
         game = self._game
-        state, (side,), (score,), (over,) = follow(game, [moves])
+        state, (side,), (score,), (over,), _ = follow(game, [moves])
         grid = game.grid(state, side)
         legal = [
             {"move": move, "name": name, "cell": grid and game.cell(state, move, len(grid), len(grid[0]))}

@@ -110,8 +110,6 @@ def architecture(settings: Settings, spaces: Spaces) -> Architecture:
 
 
 def plan(settings: Settings, spaces: Spaces) -> Plan:
-    if not settings.records:
-        raise UserError("alphago learns from recorded games. Give records=PATH: a file, a folder or an archive.")
     if settings.stop.episode_return is not None:
         raise UserError("stop.episode_return does not apply to alphago, which ends with its last stage.")
     needed = replay_bytes(spaces.observations, settings.replay_capacity)
@@ -119,6 +117,8 @@ def plan(settings: Settings, spaces: Spaces) -> Plan:
 
 
 def inputs(settings: Settings) -> dict[str, Any]:
+    if not settings.records:
+        raise UserError("alphago learns from recorded games. Give records=PATH: a file, a folder or an archive.")
     game, rng = make_game(settings.environment), np.random.default_rng(settings.seed)
     return read_library(game, settings.records, settings.supervised.held_out, rng)._asdict()
 

@@ -23,7 +23,7 @@ from ..optimiser import Adam
 from ..replay import observation_bytes
 from ..symmetry import Symmetries
 from ..trajectories import Trajectories, is_unscaled, replay_plan
-from ..unrolling import Unrolled, as_steps, unroll
+from ..unrolling import as_steps, unroll
 from . import Metrics, alphazero
 
 MOST_ACTIONS = 512  # below the root, every node has an edge for each
@@ -85,7 +85,7 @@ def defaults(spaces: Spaces) -> dict[str, Any]:
         raise UserError(
             f"it takes up to {MOST_ACTIONS} Discrete actions, and these are {these}. Use algorithm={other}."
         )
-    shared = {"play.prior_temperature": 1.0, "self_play.reuse": False}
+    shared: dict[str, Any] = {"play.prior_temperature": 1.0, "self_play.reuse": False}
     if spaces.game:
         own = alphazero.defaults(spaces)
         return shared | {"envs": own.pop("games")} | own | _FOR_GAMES
@@ -193,11 +193,11 @@ class Algorithm:
     def _gradient_step(
         self, observation: torch.Tensor, weight: torch.Tensor, which: torch.Tensor, *columns: torch.Tensor
     ) -> torch.Tensor:
-        """Returns the losses, and then each sample's error in its first value."""
-        settings, model, wanted = self.settings, self.network.model, Unrolled(*columns)  # type: ignore[arg-type]
-        action, policy, value, reward, sign, known = (column.transpose(0, 1) for column in wanted)
+        """`columns` are an `Unrolled`. Returns the losses, and then each sample's error in its first value."""
+        settings, model = self.settings, self.network.model
+        action, policy, value, reward, sign, known = (column.transpose(0, 1) for column in columns)
         if turns := self._turns:
-            observation, action = turns.observations(observation, which), turns.moves(wanted.action, which).T
+            observation, action = turns.observations(observation, which), turns.moves(action.T, which).T
             moves = turns.moves(torch.arange(model.actions, device=which.device)[None], which)
             policy = torch.empty_like(policy).scatter_(2, moves.expand_as(policy), policy)
         latents = [self.network.latent_of(observation)]
