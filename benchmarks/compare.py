@@ -54,21 +54,30 @@ def search_sides(network):
     return peers, {"offbook": partial(run, sys.executable, HERE / "search.py", network, SEARCH_SECONDS)}
 
 
+def muzero_sides():
+    run = partial(number_from, one_core=True)
+    peers = {"mctx": partial(run, PEERS, HERE / "peers/mctx_muzero.py", SEARCH_SECONDS)}
+    return peers, {"offbook": partial(run, sys.executable, HERE / "muzero_search.py", SEARCH_SECONDS)}
+
+
 def control_sides(row):
-    def ours():
-        return speeds.measure(HERE / f"configs/{row}.yaml", f"stop.seconds={2 * CONTROL_SECONDS}")["env_steps"]
+    def ours(*settings):
+        case = HERE / f"configs/{row}.yaml", f"stop.seconds={2 * CONTROL_SECONDS}", *settings
+        return speeds.measure(*case)["env_steps"]
 
     peer = partial(number_from, PEERS, HERE / "peers/sb3_control.py")
     peers = {
         f"Stable-Baselines3, threads: {count}": partial(peer, "sb3", row, count, CONTROL_SECONDS) for count in (1, 2)
     }
-    if row.startswith("halfcheetah"):
-        peers["SBX"] = partial(peer, "sbx", row, 1, CONTROL_SECONDS)
-    return peers, {"offbook": ours}
+    if not row.startswith("halfcheetah"):
+        return peers, {"offbook": ours}
+    peers["SBX"] = partial(peer, "sbx", row, 1, CONTROL_SECONDS)
+    return peers, {"offbook": ours} | ({"offbook, float32": partial(ours, "precision=float32")} if BFLOAT16 else {})
 
 
 ROWS = {f"pong-{name}": partial(pong_sides, name) for name in STEPS_PER_UPDATE}
 ROWS |= {f"search-{name}": partial(search_sides, name) for name in NETWORKS}
+ROWS |= {"search-muzero": muzero_sides}
 ROWS |= {name: partial(control_sides, name) for name in CONTROL}
 
 
