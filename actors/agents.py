@@ -40,6 +40,9 @@ class Agent:
                 f"A player has no setting '{key}'. This one has simulations, {', '.join(kind.model_fields)}."
             )
         play = validated(kind, description["play"] | changes).model_dump()
+        for key, value in description.get("forced", {}).items():
+            if play[key] != value:
+                raise UserError(f"{key}={play[key]} needs a network that this run has not yet trained.")
         self.game, self.model = game, model_of(game, network, description | {"play": play})
         self._small = network.network.architecture.network.width <= _SMALL
         self._settings = {"simulations": simulations} | {key: play[key] for key in PlaySettings.model_fields}

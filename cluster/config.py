@@ -206,11 +206,10 @@ def check_unchanged(key: str, old: Any, new: Any) -> None:
         raise UserError(f"{key} cannot change from {old} to {new} in a resumed run. Start a new run, with start_from.")
 
 
-def fixed_settings(settings: RunSettings) -> Flat:
-    """Those that a checkpoint depends on."""
-    return references.shortened(
-        flatten(settings.model_dump(mode="json", include=set(settings.FIXED) - settings.unused).items(), "The run")
-    )
+def fixed_settings(settings: RunSettings, stages: int | None = None) -> Flat:
+    """Those that a checkpoint depends on, once that many stages are over."""
+    names = {*settings.FIXED, *settings.STAGES[:stages]} - settings.unused
+    return references.shortened(flatten(settings.model_dump(mode="json", include=names).items(), "The run"))
 
 
 def check_resumable(job: Job, fixed: Flat, policy: Snapshot) -> None:

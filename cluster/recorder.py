@@ -24,7 +24,7 @@ _FIRST_ROWS = 20  # are as close together as reports come, so that a run of a fe
 _ROWS_AN_HOUR, _LONGEST_GAP = 3600, 60.0  # after an hour the rows thin out, so that a long run's files stay small
 _RECENT_SECONDS = 10.0  # over which waiting is measured, since work comes in bursts
 _SOON = 10.0
-# The first of these that a run has chooses its best checkpoint.
+# The first of these that a run has chooses its best checkpoint. One with stages is best at its newest.
 _SCORES = "exact_value", "start_value", "episode_return", "rating"
 
 
@@ -138,10 +138,10 @@ class Recorder:
             "code": self._code,
             "incarnation": self._crew.incarnation,
             "metrics": self._complete(metrics),
-            "score": next((metrics[name] for name in _SCORES if name in metrics), None),
+            "score": None if "stage" in metrics else next((metrics[name] for name in _SCORES if name in metrics), None),
             "metrics_rows": self.metrics.rows + self._is_new(metrics),
             "sources": kept_code.digests(self._job.code),
-            "fixed": fixed_settings(self._job.settings),
+            "fixed": fixed_settings(self._job.settings, metrics.get("stage", 1) - 1),
             "replayed": saved.replayed,
             "segments": segments.sizes_of(self._path / runs.REPLAY, saved.replayed),
         }

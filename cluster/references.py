@@ -89,6 +89,8 @@ def shortened(flat: dict[str, Any]) -> dict[str, Any]:
     for key in (key for key in _RUNS if isinstance(flat.get(key), str) and os.path.isabs(flat[key])):
         parts = Path(flat[key]).parts
         flat[key] = "/".join(parts[-3 if parts[-2:-1] == ("checkpoints",) else -1 - (parts[-1] == "best") :])
+    if isinstance(flat.get("records"), list):
+        flat["records"] = [Path(path).name for path in flat["records"]]
     return flat
 
 

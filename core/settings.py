@@ -165,6 +165,7 @@ class EnvSettings(Frozen):
 class RunSettings(EnvSettings):
     # Stored weights and replay depend on these, so a resumed run cannot change them.
     FIXED: ClassVar[tuple[str, ...]] = ("env", "algorithm", "seed", "network", "atari", "start_from", "muon")
+    STAGES: ClassVar[tuple[str, ...]] = ()  # nor the group of settings of a stage that is over
 
     algorithm: str
     """`ppo`, `dqn`, `sac`, `alphazero`, [another](choosing.md), or a module of your own: `my_ppo.py`"""

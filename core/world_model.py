@@ -13,7 +13,7 @@ from .layers import Layer
 from .settings import Frozen, Width
 from .spaces import Spaces
 
-LARGEST_VALUE = 1e6
+LARGEST_VALUE = 1e5
 
 
 class ModelSettings(Frozen):
@@ -28,28 +28,33 @@ class ModelSettings(Frozen):
 
 
 class Support(nn.Module):
-    """Numbers as distributions over bins: for a game evenly spaced from -1 to 1, and else in sign × log(1 + |x|)."""
+    """Numbers as distributions over bins. But for a game's, they are first squashed to sign × (√(1 + |x|) - 1).
+
+    The bins then lie closer together near 0, so that few of them serve every size.
+    """
 
     centres: torch.Tensor
 
     def __init__(self, bins: int, bounded: bool) -> None:
         super().__init__()
-        self._bounded, self._top = bounded, 1.0 if bounded else math.log1p(LARGEST_VALUE)
-        self.register_buffer("centres", torch.linspace(-self._top, self._top, bins), persistent=False)
+        self._bounded, even = bounded, torch.linspace(-1, 1, bins)
+        spread = even.sign() * (even.abs() * math.log1p(LARGEST_VALUE)).expm1()
+        self.register_buffer("centres", even if bounded else self.squashed(spread), persistent=False)
 
     def squashed(self, x: torch.Tensor) -> torch.Tensor:
-        return x if self._bounded else x.sign() * x.abs().log1p()
+        return x if self._bounded else x.sign() * ((1 + x.abs()).sqrt() - 1)
 
     def mean(self, logits: torch.Tensor) -> torch.Tensor:
         """From [..., bins] to [...]."""
         x = logits.softmax(-1) @ self.centres
-        return x if self._bounded else x.sign() * (x.abs().exp() - 1)
+        return x if self._bounded else x * (x.abs() + 2)
 
     def loss(self, logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         """The cross-entropy with the two bins around each target."""
-        place = self.squashed(target).clamp(-self._top, self._top)[..., None]
-        shares = (1 - (place - self.centres).abs_() * ((len(self.centres) - 1) / (2 * self._top))).relu_()
-        return -(shares * logits.log_softmax(-1)).sum(-1)
+        place, centres, log_probs = self.squashed(target)[..., None], self.centres, logits.log_softmax(-1)
+        below = torch.bucketize(place.contiguous(), centres[1:-1])
+        share = ((place - centres[below]) / (centres[below + 1] - centres[below])).clamp(0, 1)
+        return -log_probs.gather(-1, below).lerp(log_probs.gather(-1, below + 1), share)[..., 0]
 
 
 class Predicted(NamedTuple):

@@ -145,7 +145,7 @@ class Learner:
 
     def metrics(self) -> dict[str, Any]:
         row = self.tally.metrics(self.network.architecture.spaces.game) | {"version": self.version}
-        row |= self._ladder.metrics if self._ladder else {}
+        row |= (self._ladder.metrics if self._ladder else {}) | (self.staged.figures if self.staged else {})
         if self.plan.batch_size and self.tally.env_steps:
             row["replay_ratio"] = self.tally.updates * self.plan.batch_size / self.tally.env_steps
         if self._replay is not None:

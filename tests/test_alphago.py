@@ -10,8 +10,8 @@ from offbook.cluster import arena, resume, train
 from offbook.core.errors import UserError
 from offbook.core.packing import pack, unpack
 from offbook.envs.games import make_game, random_openings, symmetries
-from offbook.envs.games.go import Go
-from offbook.envs.games.go_patterns import move_features, patterns
+from offbook.envs.games.go import _HISTORY, _MOVES, Go
+from offbook.envs.games.go_patterns import guided_rollouts, move_features, patterns
 from offbook.envs.games.notation import follow
 from offbook.learner.algorithms import alphago, source_of
 
@@ -118,8 +118,14 @@ def test_go_is_resumed_without_its_records_and_bad_ones_are_counted(run, tmp_pat
     (copy := tmp_path / "my_alphago.py").write_text(source_of("alphago").read_text())
     stopped = run("go9-alphago", records=tmp_path / "games", steps=100, **settings | {"algorithm": copy})
     assert "bad.sgf has a board of size 9, not 5" in caplog.text and stopped.summary["stage"] == 1
+    with pytest.raises(UserError, match="not yet trained"):
+        arena(f"{stopped.path},mix=0", "random")
     (tmp_path / "games").rename(tmp_path / "gone")
-    summary = resume(stopped, stop=None).summary
+    summary = resume(resume(stopped, stop=None)).summary
+    for change in ({"records": tmp_path / "gone"}, {"supervised.updates": 9}):
+        with pytest.raises(UserError, match="cannot change"):
+            resume(stopped, **change)
+    assert summary["best_checkpoint"] == f"checkpoints/{load_policy(stopped).checkpoint.path.name}"
     assert (summary["stopped_by"], summary["records"], summary["bad_records"]) == ("its last stage", 4, 1)
     with pytest.raises(UserError, match="cannot be read: No such file"):
         run(records=tmp_path / "games", steps=1, **settings)
@@ -165,3 +171,17 @@ def test_rollouts_with_no_weights_are_the_random_ones_and_with_weights_follow_th
         going, reward, sign = game.play(going, scores.argmax(1))
         results, going, side = [*results, *side * reward[sign == 0]], going[sign != 0], -side
     assert policy.play(weights.numpy(), states, rng).mean() == pytest.approx(np.mean(results), abs=0.1)
+
+
+def test_no_rollout_begins_by_taking_a_ko_back():
+    game, rng = Go(5), np.random.default_rng(0)
+    state = follow(game, [["B4", "C4", "A3", "B3", "B2", "C2", "E5", "D3", "C3"]]).states
+    odds, ko = np.ones(rollout_policy(game).size), game.labels.index("B3")
+    odds[move_features(state, 5, patterns())[0, ko, 1]] = 1e6
+    assert not game.legal(state)[0, ko]
+    state[0, _HISTORY + 47], state[0, _MOVES] = (
+        state[0, _HISTORY + 7],
+        49,
+    )  # the history, as if the next move were the game's last
+    guided_rollouts(played := state.repeat(50, 0), 5, 0.5, odds, patterns(), rng)
+    assert not game.observe(played)[:, 0, 2, 1].any()

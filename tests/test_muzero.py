@@ -95,7 +95,7 @@ def test_values_of_any_size_are_searched_alike_and_only_the_root_has_a_mask(rule
     assert found[0].q[0, 1] > 4  # the most that the legal two could give
 
 
-@given(st.floats(-1e6, 1e6, width=32))
+@given(st.floats(-1e5, 1e5, width=32))
 def test_the_bins_that_fit_a_number_best_have_it_as_their_mean(number):
     support, logits = Support(81, bounded=False), torch.zeros(81, requires_grad=True)
     shares = logits.softmax(0) - torch.autograd.grad(support.loss(logits, torch.tensor(number)), logits)[0]
@@ -177,9 +177,14 @@ class Twice:
 
 
 def test_it_learns_who_moves_next_and_is_a_player_like_any_other(run):
-    small = {"envs": 32, "search": {"simulations": 4}, "network": {"width": 32, "blocks": 1}, "learning_starts": 100}
-    small |= {"model": {"latent": 16, "dynamics": [32], "prediction": 32}, "batch_size": 64, "replay_ratio": 4}
-    trained = run(env=Twice, algorithm="muzero", steps=3000, **small)
+    small = {"envs": 32, "search": {"simulations": 4}, "network": {"width": 32, "blocks": 1}, "learning_starts": 1000}
+    small |= {
+        "window": 1,
+        "model": {"latent": 16, "dynamics": [32], "prediction": 32},
+        "batch_size": 64,
+        "replay_ratio": 4,
+    }
+    trained = run(env=Twice, algorithm="muzero", steps=4000, **small)
     agent = (policy := load_policy(trained)).agent
     assert agent.model.step(agent.model.roots(agent.game.start(2)), np.arange(2)).sign.tolist() == [1, -1]
     assert policy.move(simulations=20) == 0 and policy.analyze(simulations=20).value > 0.7

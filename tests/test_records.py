@@ -73,6 +73,12 @@ def test_lists_of_moves_are_read_as_people_save_them(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("line", ["4 4 5 3", "4,4,5,3", "44 53 62", "4;4"])
+def test_moves_in_fields_of_their_own_are_not_taken_for_a_short_game(tmp_path, line):
+    good, (bad,) = read(tmp_path, line, "games.txt", make_game("connect4"))
+    assert not good and "as one run of digits" in bad
+
+
 def test_folders_and_archives_give_what_their_files_do(tmp_path, monkeypatch):
     (inner := tmp_path / "folder/inner").mkdir(parents=True)
     for name, text in {
@@ -89,6 +95,8 @@ def test_folders_and_archives_give_what_their_files_do(tmp_path, monkeypatch):
     for name in ("folder", "all.zip", "all.tgz"):
         good, (bad,) = read_records(Go(5), tmp_path / name)
         assert [record.moves for record in good] == [[12], [18, 25]] and "c.sgf is not sound SGF" in bad
+    (inner / "notes.gz").write_text("?")
+    assert "notes.gz cannot be read" in read_records(Go(5), inner)[1][1]
     (tmp_path / "cut.tgz").write_bytes((tmp_path / "all.tgz").read_bytes()[:60])
     monkeypatch.setattr(records, "MOST_BYTES", 20)
     for name, message in {

@@ -228,6 +228,25 @@ def _eyes(states: np.ndarray, size: int) -> np.ndarray:
     return eyes
 
 
+@njit(cache=True, inline="always")
+def _last_change(state: np.ndarray, size: int) -> int:
+    history = _parts(state, size)[0]
+    return state[_HASH] ^ history[(state[_MOVES] - 2) % len(history)]
+
+
+@njit(cache=True, inline="always")
+def _place_but_ko(
+    board: np.ndarray, width: int, point: int, colour: int, last_change: int, scratch: np.ndarray
+) -> tuple[int, int]:
+    """As `_place`, but it also refuses to take a ko straight back."""
+    taken, change = _place(board, width, point, colour, scratch)
+    if taken == 1 and change == last_change:
+        for step in (1, -1, width, -width):
+            board[point + step] = board[point + step] or 3 - colour
+        board[point], taken = EMPTY, -1
+    return taken, change
+
+
 @njit(cache=True)
 def _rollout(states: np.ndarray, size: int, komi: float, rng: np.random.Generator) -> np.ndarray:
     """Of repetitions it forbids only the simple ko. The limit on moves ends the rest."""
@@ -235,7 +254,7 @@ def _rollout(states: np.ndarray, size: int, komi: float, rng: np.random.Generato
     scratch = np.zeros((2, width * width), np.int64)
     for i in range(len(states)):
         board, colour, passes = _parts(states[i], size)[1], states[i, _COLOUR], states[i, _PASSES]
-        empty, last_change = np.flatnonzero(board == EMPTY), 0
+        empty, last_change = np.flatnonzero(board == EMPTY), _last_change(states[i], size)
         count = len(empty)
         for _ in range(max(0, 2 * size * size - states[i, _MOVES]) or size * size):
             untried, taken = count, -1
@@ -244,11 +263,7 @@ def _rollout(states: np.ndarray, size: int, komi: float, rng: np.random.Generato
                 point = empty[pick]
                 empty[pick], empty[untried] = empty[untried], point
                 if not _is_eye(board, width, point, colour):
-                    taken, change = _place(board, width, point, colour, scratch)
-                    if taken == 1 and change == last_change:  # it takes a ko straight back
-                        for step in (1, -1, width, -width):
-                            board[point + step] = board[point + step] or 3 - colour
-                        board[point], taken = EMPTY, -1
+                    taken, change = _place_but_ko(board, width, point, colour, last_change, scratch)
             if taken > 0:
                 empty = np.flatnonzero(board == EMPTY)
                 count = len(empty)

@@ -9,7 +9,22 @@ import functools
 import numpy as np
 from numba import njit
 
-from .go import _COLOUR, _LAST, _MOVES, _PASSES, BLACK, BORDER, EMPTY, _area, _chain, _is_eye, _parts, _place, _point
+from .go import (
+    _COLOUR,
+    _LAST,
+    _MOVES,
+    _PASSES,
+    BLACK,
+    BORDER,
+    EMPTY,
+    _area,
+    _chain,
+    _is_eye,
+    _last_change,
+    _parts,
+    _place_but_ko,
+    _point,
+)
 
 KINDS = 3
 _TACTICS, _DISTANCES = 1, 1 + 48  # the first feature of each kind
@@ -83,28 +98,26 @@ def guided_rollouts(
     weights, points = np.empty(size * size), np.empty(size * size, np.int64)
     for i in range(len(states)):
         state = states[i]
-        board, colour, passes, last, ko = _parts(state, size)[1], state[_COLOUR], state[_PASSES], state[_LAST], 0
+        board, colour, passes, last = _parts(state, size)[1], state[_COLOUR], state[_PASSES], state[_LAST]
+        last_change = _last_change(state, size)
         for _ in range(max(0, 2 * size * size - state[_MOVES]) or size * size):
             _count_liberties(board, width, liberties, scratch)
             count, total = 0, 0.0
             for point in range(width, len(board) - width):
-                if board[point] == EMPTY and point != ko and not _is_eye(board, width, point, colour):
+                if board[point] == EMPTY and not _is_eye(board, width, point, colour):
                     pattern, tactic, distance = _features(board, width, point, colour, last, liberties, table)
                     points[count], weights[count] = point, odds[pattern] * odds[tactic] * odds[distance]
                     count, total = count + 1, total + weights[count]
-            taken = -1
-            while count and taken < 0:  # a suicide is drawn again
+            taken, change = -1, 0
+            while count and taken < 0:  # a suicide or a ko is drawn again
                 pick, left = 0, rng.random() * total
                 while pick < count - 1 and (left := left - weights[pick]) > 0:
                     pick += 1
                 last, count, total = points[pick], count - 1, total - weights[pick]
                 points[pick], weights[pick] = points[count], weights[count]
-                taken = _place(board, width, last, colour, scratch)[0]
-            ko = 0
-            if taken == 1 and _chain(board, width, last, 2, scratch) == (1, 1):
-                for step in (1, -1, width, -width):
-                    ko = last + step if board[last + step] == EMPTY else ko
-            last, passes, colour = (0, passes + 1, 3 - colour) if taken < 0 else (last, 0, 3 - colour)
+                taken, change = _place_but_ko(board, width, last, colour, last_change, scratch)
+            last, last_change, passes = (0, 0, passes + 1) if taken < 0 else (last, change, 0)
+            colour = 3 - colour
             if passes >= 2:
                 break
         results[i] = np.sign(_area(board, width) - komi) * (1 if state[_COLOUR] == BLACK else -1)

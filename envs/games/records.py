@@ -14,7 +14,7 @@ from sgfmill import sgf, sgf_grammar, sgf_properties
 from ...core.errors import UserError
 from .go import Go
 from .in_a_row import InARow
-from .notation import START, BadMove, Word, first_fields, follow, move_names
+from .notation import BadMove, Word, first_fields, follow, move_names
 from .rules import Game
 
 MOST_BYTES, MOST_MOVES = 1 << 30, 30_000_000  # of one path's records, unpacked
@@ -38,18 +38,13 @@ class Played(NamedTuple):
 def read_records(game: Game, path: Path) -> tuple[list[Record], list[str]]:
     """From a file, a folder or an archive: the legal games, with moves as numbers, and a sentence for each bad one."""
     named, faults, count = list[tuple[str, Record]](), list[str](), 0
-    try:
-        for name, data in _files(path, (".sgf", *_LISTS) if isinstance(game, Go) else _LISTS):
-            for where, found in (_from_sgf if name.lower().endswith(".sgf") else _from_list)(game, name, data):
-                if isinstance(found, str):
-                    faults.append(f"{where} {found}.")
-                elif (count := count + len(found.moves)) > MOST_MOVES:
-                    raise UserError(f"{path} holds more than {MOST_MOVES:,} moves. Give a part of it.")
-                else:
-                    named.append((where, found))
-    except (OSError, EOFError, RuntimeError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or "it is no sound zip or tar archive"
-        raise UserError(f"The records in {path} cannot be read: {cause}.") from None
+    for where, found in _unchecked(game, path):
+        if isinstance(found, str):
+            faults.append(f"{where} {found}.")
+        elif (count := count + len(found.moves)) > MOST_MOVES:
+            raise UserError(f"{path} holds more than {MOST_MOVES:,} moves. Give a part of it.")
+        else:
+            named.append((where, found))
     records = []
     for start in range(0, len(named), _TOGETHER):
         group, bad = named[start : start + _TOGETHER], list[BadMove]()
@@ -62,32 +57,39 @@ def read_records(game: Game, path: Path) -> tuple[list[Record], list[str]]:
     return records, faults
 
 
-def _files(path: Path, suffixes: tuple[str, ...]) -> Iterator[tuple[str, bytes]]:
-    """Inside a folder or an archive, those with other suffixes are passed over, and so are hidden ones."""
-    left = MOST_BYTES
-    for name, file in _opened(path, suffixes):
-        with file:
-            left -= len(data := file.read(left + 1))
-        if left < 0:
-            raise UserError(f"{path} holds more than {MOST_BYTES >> 30} GB of records. Give a part of it.")
-        yield name, data
+def _unchecked(game: Game, path: Path) -> Iterator[tuple[str, Record | str]]:
+    """Each game's name, with its record or with what is wrong."""
+    suffixes, left = (".sgf", *_LISTS) if isinstance(game, Go) else _LISTS, MOST_BYTES
+    inside = sorted(inner for inner in path.rglob("*") if _ends(inner.name, (*suffixes, ".zip", *_TARS)))
+    for source in filter(Path.is_file, inside) if path.is_dir() else [path]:
+        try:
+            for name, file in _opened(source, suffixes):
+                with file:
+                    left -= len(data := file.read(left + 1))
+                if left < 0:
+                    raise UserError(f"{path} holds more than {MOST_BYTES >> 30} GB of records. Give a part of it.")
+                yield from (_from_sgf if name.lower().endswith(".sgf") else _from_list)(game, name, data)
+        except (OSError, EOFError, RuntimeError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
+            fault = f"cannot be read: {getattr(error, 'strerror', None) or 'it is no sound zip or tar archive'}"
+            if source == path:
+                raise UserError(f"The records in {path} {fault}.") from None
+            yield str(source), fault
+
+
+def _ends(name: str, suffixes: tuple[str, ...]) -> bool:
+    """Hidden files never count."""
+    return name.lower().endswith(suffixes) and not Path(name).name.startswith(".")
 
 
 def _opened(path: Path, suffixes: tuple[str, ...]) -> Iterator[tuple[str, IO[bytes]]]:
-    def wanted(name: str) -> bool:
-        return name.lower().endswith(suffixes) and not Path(name).name.startswith(".")
-
-    if path.is_dir():
-        for inner in sorted(path.rglob("*")):
-            if inner.is_file() and (wanted(inner.name) or inner.suffix.lower() in (".zip", *_TARS)):
-                yield from _opened(inner, suffixes)
-    elif path.suffix.lower() == ".zip":
+    """A file or, of an archive, those with these suffixes."""
+    if path.suffix.lower() == ".zip":
         with zipfile.ZipFile(path) as packed:
-            yield from ((f"{path}/{name}", packed.open(name)) for name in packed.namelist() if wanted(name))
+            yield from ((f"{path}/{name}", packed.open(name)) for name in packed.namelist() if _ends(name, suffixes))
     elif path.suffix.lower() in _TARS:
         with tarfile.open(path) as tar:
             for member in tar:
-                if member.isfile() and wanted(member.name) and (file := tar.extractfile(member)):
+                if member.isfile() and _ends(member.name, suffixes) and (file := tar.extractfile(member)):
                     yield f"{path}/{member.name}", file
     else:
         yield str(path), path.open("rb")
@@ -99,10 +101,15 @@ def _from_list(game: Game, name: str, data: bytes) -> Iterator[tuple[str, Record
     except UnicodeDecodeError:
         yield name, "is not UTF-8 text"
         return
-    for number, field in first_fields(lines, isinstance(game, InARow)).items():
-        random = re.search(r"# *random: *(\d{1,6})", lines[number - 1], re.IGNORECASE)
-        moves = game.split(field) if field != START else []
-        yield f"{name}, line {number}", Record(moves, int(random[1]) if random else 0) if moves else "has no moves"
+    digits = isinstance(game, InARow)
+    for number, field in first_fields(lines, digits).items():
+        line, where, moves = lines[number - 1], f"{name}, line {number}", game.split(field)
+        if len(moves) < 2 or (digits and re.match(rf"\W*(\d+[^\w#]+){{2}}[1-{game.actions}]+\b", line)):
+            how = "as one run of digits" if digits else "with spaces between them"
+            yield where, f"has no whole game as its first field, {field[:40]!r}. Write the moves {how}"
+        else:
+            random = re.search(r"# *random: *(\d{1,6})", line, re.IGNORECASE)
+            yield where, Record(moves, int(random[1]) if random else 0)
 
 
 def _from_sgf(game: Game, name: str, data: bytes) -> Iterator[tuple[str, Record | str]]:

@@ -75,6 +75,10 @@ class Staged(Protocol):
     @property
     def finished(self) -> bool: ...
 
+    @property
+    def figures(self) -> dict[str, float]:
+        """Metrics that outlast a resume, with the `stage` counted from 1."""
+
     def begin(self, inputs: dict[str, Any]) -> None:
         """In a new run, with what `inputs` returned."""
 

@@ -37,8 +37,6 @@ _RATIO_LIMIT = 2.0  # on the importance weight of a move that slightly older wei
 class Supervised(Frozen):
     updates: PositiveInt = 3000
     """Stage 1: of the policy network and of the rollout policy, on recorded moves"""
-    held_out: float = Field(0.1, ge=0, le=0.5)
-    """The share of the games in the first of `records` that only measure accuracy"""
     rollout_rate: PositiveFloat = 0.03
     """The rollout policy's learning rate"""
 
@@ -67,10 +65,13 @@ class Searching(Frozen):
 
 
 class Settings(RunSettings):
-    FIXED = (*RunSettings.FIXED, "replay_capacity")
+    FIXED = (*RunSettings.FIXED, "replay_capacity", "records", "held_out")
+    STAGES = STAGES[:3]
 
     records: tuple[str, ...] = Field((), max_length=64)
     """Files, folders or archives of [recorded games](alphago.md#records). Each is drawn from equally often"""
+    held_out: float = Field(0.1, ge=0, le=0.5)
+    """The share of the games in the first of `records` that only measure accuracy"""
     supervised: Supervised = Supervised()
     improving: Improving = Improving()
     valuing: Valuing = Valuing()
@@ -83,7 +84,7 @@ class Settings(RunSettings):
     replay_capacity: int = Field(1_000_000, ge=1, lt=2**31)
     """The most positions that the value network learns from"""
     symmetries: bool = True
-    """Each sample is mirrored or turned at random, if the game has a symmetry"""
+    """In stages 1 and 3, each sample is mirrored or turned at random, if the game has a symmetry"""
     gamma: Literal[1] = 1
     """Nothing is discounted"""
     learning_rate: PositiveFloat = 3e-3
@@ -120,7 +121,7 @@ def inputs(settings: Settings) -> dict[str, Any]:
     if not settings.records:
         raise UserError("alphago learns from recorded games. Give records=PATH: a file, a folder or an archive.")
     game, rng = make_game(settings.environment), np.random.default_rng(settings.seed)
-    return read_library(game, settings.records, settings.supervised.held_out, rng)._asdict()
+    return read_library(game, settings.records, settings.held_out, rng)._asdict()
 
 
 class Algorithm:
@@ -190,9 +191,12 @@ class Algorithm:
                 self._figures["improved_score"] = chunk.notes["score"]
             self._choose_opponent()
 
+    @property
+    def figures(self) -> dict[str, float]:
+        return self._figures | {"stage": min(self._stage + 1, len(STAGES) - 1)}
+
     def work(self) -> tuple[int, int, Metrics]:
-        steps, updates, metrics = getattr(self, f"_{self.stage}")()
-        return steps, updates, metrics | self._figures | {"stage": min(self._stage + 1, len(STAGES) - 1)}
+        return getattr(self, f"_{self.stage}")()
 
     def _next_stage(self) -> None:
         self._stage, self._done, self._trained = self._stage + 1, 0, 0
@@ -226,11 +230,10 @@ class Algorithm:
         assert library is not None
         progress = self._done / settings.supervised.updates
         logits, quick, moves = self._both_policies(library.draw(settings.batch_size, self.rng))
+        rate, quick_loss = settings.supervised.rollout_rate, functional.cross_entropy(quick, moves)
         losses: Metrics = {
+            "rollout_loss": self._minimise("rollout", quick_loss, progress, rate),
             "policy_loss": self._minimise("supervised", functional.cross_entropy(logits, moves), progress),
-            "rollout_loss": self._minimise(
-                "rollout", functional.cross_entropy(quick, moves), progress, settings.supervised.rollout_rate
-            ),
         }
         self._done += 1
         over = self._done >= settings.supervised.updates
@@ -310,15 +313,11 @@ class Algorithm:
 
     def acting(self, progress: float | None) -> tuple[Network, dict[str, Any]]:
         """What a stage has yet to train is kept out of play."""
-        play = self.settings.play.model_dump() | ({} if self.replay.total else {"mix": 1.0})
-        play |= {"priors": "supervised"} if self.stage == "supervised" else {}
+        settings, untrained = self.settings, {} if self.replay.total else {"mix": 1.0}
+        forced = untrained | ({"priors": "supervised"} if self.stage == "supervised" else {})
+        player = {"kind": "search", "model": "mixed", "search": {"simulations": settings.searching.simulations}}
         rounds = {"stage": self.stage, "opponent": self._opponent, "longest": self._longest}
-        return self.network, {
-            "kind": "search",
-            "model": "mixed",
-            "search": {"simulations": self.settings.searching.simulations},
-            "play": play,
-        } | rounds
+        return self.network, player | {"play": settings.play.model_dump() | forced, "forced": forced} | rounds
 
     def state(self) -> dict[str, Any]:
         own = {name: getattr(self, f"_{name}") for name in _KEPT}

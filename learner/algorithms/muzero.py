@@ -33,7 +33,7 @@ _LOSSES = "policy_loss", "value_loss", "reward_loss"
 
 
 class Settings(RunSettings):
-    FIXED = (*RunSettings.FIXED, "model", "replay_capacity", "normalise_observations", "priority_alpha")
+    FIXED = (*RunSettings.FIXED, "model", "replay_capacity", "normalise_observations", "priority_alpha", "window")
 
     model: ModelSettings = ModelSettings()
     envs: Copies = 32
