@@ -44,6 +44,8 @@ class Agent:
             if play[key] != value:
                 raise UserError(f"{key}={play[key]} needs a network that this run has not yet trained.")
         self.game, self.model = game, model_of(game, network, description | {"play": play})
+        unmixed = play | {"mix": 0} | description.get("forced", {})  # with no search, no rollout is wanted either
+        self._alone = model_of(game, network, description | {"play": unmixed})
         self._small = network.network.architecture.network.width <= _SMALL
         self._settings = {"simulations": simulations} | {key: play[key] for key in PlaySettings.model_fields}
 
@@ -59,7 +61,10 @@ class Agent:
         return lambda states, histories: np.concatenate([found.actions for found in self._search(states, settings)])
 
     def _search(self, states: np.ndarray, settings: SearchSettings) -> Iterator[SearchResult]:
-        groups, before = in_groups(self.model, states, settings), torch.get_num_threads()
+        groups, before = (
+            in_groups(self.model if settings.simulations else self._alone, states, settings),
+            torch.get_num_threads(),
+        )
         while True:
             torch.set_num_threads(1 if self._small else before)
             try:

@@ -10,7 +10,7 @@ import numpy as np
 from ..core.errors import UserError
 from ..envs.games import Game
 from ..envs.games.in_a_row import InARow
-from ..envs.games.notation import START, BadMove, first_fields, follow, move_names
+from ..envs.games.notation import START, BadMove, first_fields, follow, is_scattered, move_names
 from .saved import SavedPolicy
 
 MAX_FILE_BYTES = 256 << 20
@@ -29,7 +29,8 @@ def read_positions(path: Path, game: Game) -> tuple[list[str], np.ndarray]:
     numbered = first_fields(lines, digits := isinstance(game, InARow))
     form = f"{START}|[1-{game.actions}]{{1,{game.max_moves}}}" if digits else ".+"
     for number, field in numbered.items():
-        if not re.fullmatch(form, field):
+        if not re.fullmatch(form, field) or is_scattered(game, lines[number - 1], field):
+            field = lines[number - 1] if re.fullmatch(form, field) else field
             how = f"as digits from 1 to {game.actions}" if digits else "with spaces between them"
             raise UserError(
                 f"{path}, line {number}: {field[:60]!r} is not a position. Write up to {game.max_moves} moves "

@@ -83,9 +83,7 @@ class SavedPolicy:
         shape = len(stored), self._state_size
         state = np.zeros(shape, np.float32) if state is None else np.asarray(state, np.float32)
         if state.size != shape[0] * shape[1]:
-            raise UserError(
-                f"`state` must be None, or have {shape[1]} numbers for each observation, not {state.shape}."
-            )
+            raise UserError(f"`state` must be None, or have a row for each observation: {shape}, not {state.shape}.")
         return self.network.step(stored, state.reshape(shape))
 
     def move(self, moves: str | Sequence[str | int] = (), simulations: int = SIMULATIONS, state: Any = None) -> int:

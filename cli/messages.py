@@ -22,7 +22,7 @@ def score_of(metrics: dict[str, Any]) -> tuple[str, float | None, str]:
     """Its name, its value, and that as text."""
     if "stage" in metrics:
         figures = (f"{label.format(metrics[key])}" for key, label in _STAGE_FIGURES.items() if key in metrics)
-        return "stage", None, ", ".join([f"{metrics['stage']} of 4", *figures])
+        return "stage", None, ", ".join([f"{min(metrics['stage'], 4)} of 4", *figures])
     if "rating" in metrics:
         against = "".join(f" ({metrics[key]:.0%} against {key[6:]})" for key in metrics if key.startswith("score/"))
         against += f", mean score {metrics['episode_return']:.3g}" if "episode_return" in metrics else ""

@@ -107,7 +107,7 @@ def _played(game: Game, kept: list[Kept], names: tuple[str, str]) -> list[Played
 
 def _options(word: str) -> tuple[str, sources.Flat]:
     """A run, and the settings that follow it."""
-    run, *options = [word] if os.path.exists(word) else re.split(r",(?=\w+=)", word)
+    run, *options = [word] if os.path.exists(word) else re.split(r",\s*(?:play\.)?(?=\w+=)", word)
     return run, sources.parse_overrides(options)
 
 

@@ -89,7 +89,8 @@ def weights(run: str, new: Architecture, shapes: dict[str, tuple[int, ...]]) -> 
     shared = {name for name in (*fit, *shapes) if name.startswith(_SHARED)}
     if old.network.activation != new.network.activation or any(fit.get(name) != shapes.get(name) for name in shared):
         raise UserError(
-            f"start_from={run} has another network. Leave out network.* and normalise_observations, to follow it."
+            f"start_from={run} has another network. To follow it, leave out network.* and normalise_observations, "
+            "and any preset that sets them."
         )
     if fit == shapes and (old.head, old.spaces.actions) == (new.head, new.spaces.actions):
         return own

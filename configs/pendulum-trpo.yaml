@@ -9,5 +9,5 @@ rollout: 64
 gamma: 0.95
 gae_lambda: 0.8
 max_kl: 0.04
-entropy_weight: 0.05
+entropy_weight: 0.08
 learning_rate: 3e-3

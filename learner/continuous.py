@@ -57,7 +57,8 @@ class ContinuousSettings(RunSettings):
 def defaults(spaces: Spaces) -> dict[str, Any]:
     actions, observations = spaces.actions, spaces.observations
     if actions.discrete:
-        raise UserError(f"it needs Box actions, and these are {actions.kind}. Use algorithm=ppo or dqn.")
+        other = "alphazero" if spaces.game else "ppo or dqn"
+        raise UserError(f"it needs Box actions, and these are {actions.kind}. Use algorithm={other}.")
     if not (np.abs([actions.low, actions.high]) < 1e30).all():
         raise UserError("it needs actions with finite bounds. Give the Box some, or use algorithm=ppo.")
     capacity = max(10_000, min(1_000_000, int(round(2e9 / observation_bytes(observations), -4))))

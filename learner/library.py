@@ -52,11 +52,9 @@ def read_library(game: Game, paths: Sequence[str], held_out: float, rng: np.rand
         meant = ply >= np.repeat([record.random for record in records], lengths)
         apart = np.repeat(np.array([tuple(record.moves) in unseen for record in records], bool), lengths)
         if not (trained := meant & ~apart).any():
-            raise UserError(
-                f"{path} holds no game to learn from.{listed or ' Records end in .sgf (Go), .txt or .csv.'}"
-            )
-        if faults:
-            notice(f"{path}: {len(records):,} games are read, and {len(faults):,} left out:{listed}")
+            cause = " Its games are all held out or random." if records else " Records end in .sgf (Go) or .txt."
+            raise UserError(f"{path} holds no game to learn from.{listed or cause}")
+        notice(f"{path}: games read: {len(records):,}, with {len(ply):,} moves. Left out: {len(faults):,}.{listed}")
         moves.append(np.concatenate([np.array(record.moves, np.int32) for record in records]))
         plies.append(ply)
         weights.append(trained / trained.sum())

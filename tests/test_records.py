@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from rig import ROOT
 
+from offbook.actors.analysis import read_positions
 from offbook.cluster import arena
 from offbook.core.errors import UserError
 from offbook.envs.games import make_game, records
@@ -51,7 +52,7 @@ def test_passes_comments_and_variations_leave_the_game_as_it_was_played(tmp_path
         ("(;SZ[5];B[bb];B[dd];W[cc])", "has move 2 out of turn"),
         ("(;SZ[5]HA[2];B[bb];W[];B[dd];W[cc])", "has handicap or set-up stones"),
         ("(;SZ[9];B[aa])", "has a board of size 9, not 5"),
-        ("(;B[aa])", "has a board of size 19, not 5"),
+        ("(;B[aa])", "has a board of size 19 (it has no SZ), not 5"),
         ("(;SZ[5];B[af])", "has move 1 off the board"),
         ("(;SZ[5];B[aa];W[aa])", "move 2 (A5) is not legal"),
         ("(;SZ[5];B[];W[];B[aa])", "move 3 (A5) comes after the end"),
@@ -73,10 +74,22 @@ def test_lists_of_moves_are_read_as_people_save_them(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("line", ["4 4 5 3", "4,4,5,3", "44 53 62", "4;4"])
+@pytest.mark.parametrize("line", ["4 4 5 3", "4,4,5,3", "44 53 62", "4;4", "12,44536"])
 def test_moves_in_fields_of_their_own_are_not_taken_for_a_short_game(tmp_path, line):
     good, (bad,) = read(tmp_path, line, "games.txt", make_game("connect4"))
     assert not good and "as one run of digits" in bad
+
+
+def test_the_games_before_the_end_of_a_cut_file_are_kept(tmp_path):
+    good, (bad,) = read(tmp_path, "(;SZ[5];B[cc])\n(;SZ[5];B[dd])\n(;SZ[5];B[dd];W[")
+    assert good == ["C3", "D2"] and "from its game 3 on" in bad
+
+
+@pytest.mark.parametrize(("name", "line"), [("othello", "f5,d6,c3"), ("tictactoe", "1 4 2 5")])
+def test_analyze_does_not_take_moves_in_fields_of_their_own_for_the_first(tmp_path, name, line):
+    (tmp_path / "positions.txt").write_text(line)
+    with pytest.raises(UserError, match=f"line 1: '{line}' is not a position"):
+        read_positions(tmp_path / "positions.txt", make_game(name))
 
 
 def test_folders_and_archives_give_what_their_files_do(tmp_path, monkeypatch):
@@ -100,7 +113,7 @@ def test_folders_and_archives_give_what_their_files_do(tmp_path, monkeypatch):
     (tmp_path / "cut.tgz").write_bytes((tmp_path / "all.tgz").read_bytes()[:60])
     monkeypatch.setattr(records, "MOST_BYTES", 20)
     for name, message in {
-        "cut.tgz": "no sound zip or tar",
+        "cut.tgz": "not a whole zip or tar",
         "none.sgf": "No such file",
         "all.zip": "holds more than",
     }.items():

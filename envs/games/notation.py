@@ -37,7 +37,7 @@ def _first_field(line: str, digits: bool) -> str:
     """Spaces part a game's moves, unless they are `digits`. Then they part fields, but only where nothing else does, so
     that a spreadsheet's `4 453,…` is not read as `4`."""
     last = "[^ #]" if digits else "[^#]"
-    quoted, cell, word = re.match(rf"""\s*(?:["']([^"']*)|([^#,;|\t]*)[,;|\t]|(#?{last}*))""", line).groups("")  # type: ignore[union-attr]
+    quoted, cell, word = re.match(rf"""\s*(?:["']([^"'#]*)|([^#,;|\t]*)[,;|\t]|(#?{last}*))""", line).groups("")  # type: ignore[union-attr]
     field = (quoted or cell or word).strip()
     if re.fullmatch(r"\d{1,15}\.0+|\d\.\d{1,14}[eE]\+?(0?\d|1[0-4])", field) and float(field).is_integer():
         return str(int(float(field)))  # a spreadsheet's number. Had it been rounded it would end in 0, which is no move
@@ -48,6 +48,12 @@ def first_fields(lines: list[str], digits: bool) -> dict[int, str]:
     """By line number. Blank lines and `#` comments are skipped."""
     held = (pair for pair in enumerate(lines, 1) if pair[1].strip(' \t,;|"\xa0') and not _COMMENT.match(pair[1]))
     return {number: _first_field(line, digits) for number, line in held}
+
+
+def is_scattered(game: Game, line: str, field: str) -> bool:
+    """Whether a line's moves seem to have a field each, of which the first alone would be read."""
+    words = re.findall(r"[^\s,;|\"']+", line.partition("#")[0].lower())
+    return len(game.split(field)) == 1 and len(words) > 2 and set(words) <= {label.lower() for label in game.labels}
 
 
 def move_names(game: Game, state: np.ndarray) -> dict[int, str]:

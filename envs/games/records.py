@@ -70,7 +70,7 @@ def _unchecked(game: Game, path: Path) -> Iterator[tuple[str, Record | str]]:
                     raise UserError(f"{path} holds more than {MOST_BYTES >> 30} GB of records. Give a part of it.")
                 yield from (_from_sgf if name.lower().endswith(".sgf") else _from_list)(game, name, data)
         except (OSError, EOFError, RuntimeError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
-            fault = f"cannot be read: {getattr(error, 'strerror', None) or 'it is no sound zip or tar archive'}"
+            fault = f"cannot be read: {getattr(error, 'strerror', None) or 'it is not a whole zip or tar archive'}"
             if source == path:
                 raise UserError(f"The records in {path} {fault}.") from None
             yield str(source), fault
@@ -101,10 +101,14 @@ def _from_list(game: Game, name: str, data: bytes) -> Iterator[tuple[str, Record
     except UnicodeDecodeError:
         yield name, "is not UTF-8 text"
         return
+    if lines and lines[0].lstrip().startswith("(;"):
+        yield name, "looks like SGF, whose name must end in .sgf"
+        return
     digits = isinstance(game, InARow)
     for number, field in first_fields(lines, digits).items():
         line, where, moves = lines[number - 1], f"{name}, line {number}", game.split(field)
-        if len(moves) < 2 or (digits and re.match(rf"\W*(\d+[^\w#]+){{2}}[1-{game.actions}]+\b", line)):
+        runs = re.findall(rf"\b[1-{game.actions}]{{2,}}\b", line.partition("#")[0]) if digits else []
+        if len(moves) < 2 or any(len(run) >= len(moves) for run in runs[1:]):  # as after a row's number
             how = "as one run of digits" if digits else "with spaces between them"
             yield where, f"has no whole game as its first field, {field[:40]!r}. Write the moves {how}"
         else:
@@ -116,14 +120,18 @@ def _from_sgf(game: Game, name: str, data: bytes) -> Iterator[tuple[str, Record 
     if not isinstance(game, Go):
         yield name, "is SGF, which is read only for env=go"
         return
+    trees, fault, start = [], "holds no SGF in ASCII or UTF-8", 0
     try:
-        trees = sgf_grammar.parse_sgf_collection(data)
+        while (found := sgf_grammar.tokenise(data, start))[0]:  # a game at a time, to keep those before a broken one
+            trees.append(sgf_grammar.parse_sgf_game(data[start : (start := found[1])]))
+            fault = ""
     except ValueError as error:
-        yield name, f"is not sound SGF ({error})"
-        return
+        fault = f"is not sound SGF from its game {len(trees) + 1} on ({error})"
     for number, tree in enumerate(trees, 1):
         nodes = list(sgf_grammar.main_sequence_iter(tree))
         yield name + f", game {number}" * (len(trees) > 1), _main_line(game, nodes)
+    if fault:
+        yield name, fault
 
 
 def _main_line(game: Go, nodes: list[dict[str, list[bytes]]]) -> Record | str:
@@ -132,7 +140,7 @@ def _main_line(game: Go, nodes: list[dict[str, list[bytes]]]) -> Record | str:
     if root.get("GM", "1") != "1":
         return "is not a game of Go"
     if (size := root.get("SZ", "19")) not in (f"{game.size}", f"{game.size}:{game.size}"):
-        return f"has a board of size {size:.20}, not {game.size}"
+        return f"has a board of size {size:.20}{' (it has no SZ)' * ('SZ' not in root)}, not {game.size}"
     if any(node.keys() & {"AB", "AW", "AE"} for node in nodes) or root.get("HA", "0") not in ("", "0", "1"):
         return "has handicap or set-up stones"
     moves = list[int]()

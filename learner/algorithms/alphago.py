@@ -66,7 +66,7 @@ class Searching(Frozen):
 
 class Settings(RunSettings):
     FIXED = (*RunSettings.FIXED, "replay_capacity", "records", "held_out")
-    STAGES = STAGES[:3]
+    STAGES = STAGES[:-1]
 
     records: tuple[str, ...] = Field((), max_length=64)
     """Files, folders or archives of [recorded games](alphago.md#records). Each is drawn from equally often"""
@@ -193,7 +193,7 @@ class Algorithm:
 
     @property
     def figures(self) -> dict[str, float]:
-        return self._figures | {"stage": min(self._stage + 1, len(STAGES) - 1)}
+        return self._figures | {"stage": self._stage + 1}
 
     def work(self) -> tuple[int, int, Metrics]:
         return getattr(self, f"_{self.stage}")()

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from ...actors.search import LearnedModel, PlaySettings, SearchSettings, by_action, search
+from ...actors.search import LearnedModel, PlaySettings, SearchResult, SearchSettings, by_action, search
 from ...actors.selfplay import SelfPlaySettings
 from ...core.chunks import Chunk
 from ...core.devices import to_device
@@ -149,6 +149,8 @@ class Algorithm:
         self._unit = 0.0  # of values and rewards, from the first update on
         self._owed = 0.0  # steps to reanalyse
         self._step = network.graphed(self._gradient_step)
+        # Compiling is no part of the run's time.
+        self._search(np.zeros((2, *self.spaces.observations.shape), self.spaces.observations.dtype), None, None)
 
     def add(self, chunk: Chunk) -> None:
         replay, rows, oldest = self.replay, chunk.columns, self._oldest()
@@ -219,13 +221,16 @@ class Algorithm:
             errors = model.support.squashed(model.support.mean(worth[0, :, 0])) - model.support.squashed(value[0])
             return torch.cat([torch.stack([policy_loss, value_loss, reward_loss]), errors.abs()])
 
+    def _search(self, seen: np.ndarray, legal: np.ndarray | None, noise: np.random.Generator | None) -> SearchResult:
+        self._searcher.load(self.network.state_dict())
+        model = LearnedModel(self._searcher, self.settings.gamma)
+        return search(model, model.roots_from(self._searcher(seen), legal), self.settings.search, noise)
+
     def _reanalyse(self) -> None:
-        settings, replay, columns, network = self.settings, self.replay, self.replay.columns, self._searcher
-        network.load(self.network.state_dict())
-        drawn, model = replay.sample(1, _REANALYSED_TOGETHER, 1, 1, self.rng), LearnedModel(network, settings.gamma)
+        replay, columns, network = self.replay, self.replay.columns, self._searcher
+        drawn = replay.sample(1, _REANALYSED_TOGETHER, 1, 1, self.rng)
         legal = columns["legal"][drawn.before[:, -1]] if self.spaces.masked else None
-        roots = model.roots_from(network(replay.observations(drawn.before).cpu().numpy()), legal)
-        found = search(model, roots, settings.search, self.rng)
+        found = self._search(replay.observations(drawn.before).cpu().numpy(), legal, self.rng)
         columns["policy"][drawn.slot] = by_action(found.moves, found.policy, self.spaces.actions.size)
         columns["value"][drawn.slot] = found.value
         if (cut := (replay.next_steps(drawn.slot) < 0) & (drawn.discount > 0)).any():
