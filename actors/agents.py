@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
+from ..core.devices import one_thread
 from ..core.errors import UserError
 from ..core.inference import Inference
 from ..core.settings import validated
@@ -17,7 +17,7 @@ from .search import MixSettings, PlaySettings, SearchResult, SearchSettings, mod
 from .search.search import in_groups
 from .search.settings import MAX_SIMULATIONS
 
-_SMALL = 64  # channels, up to which a second thread gains little, and loses a great deal if a core is busy
+_SMALL = 64  # channels
 
 
 class Analysis(NamedTuple):
@@ -61,16 +61,10 @@ class Agent:
         return lambda states, histories: np.concatenate([found.actions for found in self._search(states, settings)])
 
     def _search(self, states: np.ndarray, settings: SearchSettings) -> Iterator[SearchResult]:
-        groups, before = (
-            in_groups(self.model if settings.simulations else self._alone, states, settings),
-            torch.get_num_threads(),
-        )
+        groups = in_groups(self.model if settings.simulations else self._alone, states, settings)
         while True:
-            torch.set_num_threads(1 if self._small else before)
-            try:
+            with one_thread(self._small):
                 found = next(groups, None)
-            finally:
-                torch.set_num_threads(before)
             if found is None:
                 return
             yield found

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..core.chunks import Columns
+from ..core.devices import one_thread
 from ..core.inference import Inference
 from ..core.plans import Assignment
 from .policies import Acted
@@ -22,7 +23,8 @@ class Planning:
         self._settings, self._found = SearchSettings(**description["search"]), list[SearchResult]()
 
     def _search(self, outputs: np.ndarray, legal: np.ndarray | None, noise: np.random.Generator | None) -> SearchResult:
-        return search(self._model, self._model.roots_from(outputs, legal), self._settings, noise)
+        with one_thread():
+            return search(self._model, self._model.roots_from(outputs, legal), self._settings, noise)
 
     def best(self, outputs: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
         return self._search(outputs, legal, None).actions

@@ -76,6 +76,17 @@ def threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+@contextmanager
+def one_thread(wanted: bool = True) -> Iterator[None]:
+    """For a small network, which gains little from a second, and loses a great deal if a core is busy."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1 if wanted else before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def seed_globally(seed: int) -> None:
     """For the user's code, which may draw from the generators that Python, NumPy and torch keep."""
     random.seed(seed)

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 
 from .dense import Dense, is_dense
-from .devices import CPU, to_device, uses_bfloat16
+from .devices import CPU, one_thread, to_device, uses_bfloat16
 from .fused_tower import FusedTower
 from .networks import Architecture, Network
 from .packing import load_weights
@@ -61,6 +61,9 @@ class Inference:
         criticised = value and self.network.architecture.head == "actor-q"
         if self._dense is not None and len(observations) <= self._dense.largest_batch and not criticised:
             return self._dense(observations, value)
+        if self._model_step and self.network.architecture.network.kind == "mlp":
+            with one_thread():
+                return self._run(self._forward, observations)
         return self._run(self._forward, observations)
 
     def imagine(self, rows: np.ndarray, actions: np.ndarray) -> np.ndarray:
