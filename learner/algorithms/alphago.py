@@ -42,11 +42,11 @@ class Supervised(Frozen):
 
 
 class Improving(Frozen):
-    games: NonNegativeInt = 32_000
+    games: NonNegativeInt = 16_000
     """Stage 2: of the policy against its earlier selves"""
     pool: int = Field(10, ge=1, le=1000)
     """Those selves, the supervised policy first, which are evenly spaced over the stage"""
-    learning_rate: PositiveFloat = 1e-3
+    learning_rate: PositiveFloat = 3e-4
     """Of that stage"""
 
 
