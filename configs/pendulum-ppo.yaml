@@ -8,5 +8,8 @@ envs: 8
 rollout: 64
 minibatch_size: 128
 gamma: 0.95
-gae_lambda: 0.9
+gae_lambda: 0.7
+entropy_weight: 0.03
+network:
+  activation: relu
 learning_rate: 2e-3

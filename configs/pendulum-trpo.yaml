@@ -11,3 +11,5 @@ gae_lambda: 0.8
 max_kl: 0.04
 entropy_weight: 0.08
 learning_rate: 3e-3
+network:
+  activation: relu

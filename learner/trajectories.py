@@ -87,10 +87,10 @@ class Trajectories(Table):
         return True
 
     def reward_unit(self) -> float:
-        """What brings the usual size of the rewards so far, zeros aside, to between 0.3 and 10."""
+        """The usual size of the rewards so far, zeros aside, unless that is near enough to 1 to be left as it is."""
         paid = self.columns["reward"][self.columns["reward"] != 0].astype(np.float64)
         size = np.sqrt(np.square(paid).mean()) if len(paid) else 1.0
-        return float(size / np.clip(size, 0.3, 10))
+        return 1.0 if 0.1 <= size <= 10 else float(size)
 
     def next_steps(self, slots: np.ndarray) -> np.ndarray:
         """The slot of the step after each, or -1 if its episode has none, or none yet."""

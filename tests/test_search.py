@@ -47,6 +47,9 @@ class TableGame:
     def legal(self, states):
         return np.ones((len(states), self.actions), bool)
 
+    def moves(self, states):
+        return None
+
     def observe(self, states):
         return states.astype(np.uint8).reshape(-1, 1, 1, 1)
 
