@@ -109,9 +109,10 @@ def test_no_game_of_go_repeats_a_board(seed):
 
 def test_go_shows_liberties_from_the_movers_side():
     game = Go(3)
-    planes = game.observe(after(game, "A1 A2 C3").states)[0].reshape(10, 9)
+    planes = game.observe(after(game, "A1 A2 C3").states)[0].reshape(11, 9)
     assert [np.flatnonzero(plane).tolist() for plane in planes[:6]] == [[3], [2, 6], [], [6], [3], [2]]
-    assert not planes[8:].any() and game.observe(after(game, "A1 pass").states)[0, 8:].all()
+    assert not planes[8:10].any() and game.observe(after(game, "A1 pass").states)[0, 8:10].all()
+    assert np.flatnonzero(planes[10]).tolist() == [2]
 
 
 def lacking(stones, empty, length, missing):
