@@ -65,6 +65,22 @@ class _Activated(torch.autograd.Function):
         )
 
 
+class _Rounded(torch.autograd.Function):
+    """A rectified layer with its products in bfloat16, which needs no copies to transpose."""
+
+    @staticmethod
+    def forward(context: Any, *given: torch.Tensor) -> torch.Tensor:
+        x, weight, bias = (tensor.bfloat16() for tensor in given)
+        context.save_for_backward(x, weight, y := _product(x, weight, bias, relu=True))
+        return y.float()
+
+    @staticmethod
+    def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        (x, weight, y), (of_x, of_weight, of_bias) = context.saved_tensors, context.needs_input_grad
+        slope = torch.ops.aten.threshold_backward(gradients[0].bfloat16(), y, 0)
+        return slope @ weight if of_x else None, slope.T @ x if of_weight else None, slope.sum(0) if of_bias else None
+
+
 class Layer(nn.Linear):
     """Takes [batch, inputs]."""
 
@@ -77,9 +93,13 @@ class Layer(nn.Linear):
         """With `fixed`, no gradient is worked out for its own weights."""
         weight, bias = (self.weight.detach(), self.bias.detach()) if fixed else (self.weight, self.bias)
         kind = self.activation
-        if self.in_bfloat16 and min(weight.shape) >= _WIDE and x.shape[0] * weight.numel() >= _LARGE_PRODUCT:
-            y = nn.functional.linear(x.bfloat16(), weight.bfloat16(), bias.bfloat16())
-            return (y.relu_() if kind == "relu" else y.tanh() if kind == "tanh" else y).float()
+        if (
+            self.in_bfloat16
+            and kind == "relu"
+            and min(weight.shape) >= _WIDE
+            and x.shape[0] * weight.numel() >= _LARGE_PRODUCT
+        ):
+            return _Rounded.apply(x, weight, bias)
         if x.is_cpu and not (
             torch.compiler.is_exporting() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu")
         ):

@@ -146,7 +146,7 @@ class Network(nn.Module):
     def place(self, device: torch.device, precision: Precision) -> "Network":
         """Moves the network. If the precision and the device allow it, convolutional trunks run in bfloat16.
 
-        On the CPU so do the wide layers of an `actor-q` head, which are nearly all of its work.
+        On a CPU that has it natively, so do the wide layers of an `actor-q` head.
         """
         settings = self.architecture.network
         for member in (self.improved, self.opponent, self.value) if self.architecture.rollout_weights else ():
@@ -157,7 +157,7 @@ class Network(nn.Module):
         self.in_bfloat16 = settings.kind in ("cnn", "resnet") and uses_bfloat16(device, precision)
         if self.architecture.head == "actor-q" and device.type == "cpu":
             for layer in (layer for layer in self.modules() if isinstance(layer, Layer)):
-                layer.in_bfloat16 = uses_bfloat16(device, precision)
+                layer.in_bfloat16 = precision != "float32" and uses_bfloat16(device, "auto")
         return self.to(device=device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def graphed(self, function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:

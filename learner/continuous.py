@@ -1,7 +1,6 @@
 """What the off-policy methods for Box actions share: their settings, their replay and their critics' targets."""
 
 import copy
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +17,6 @@ from ..core.settings import Copies, RunSettings
 from ..core.spaces import Spaces
 from .replay import observation_bytes
 from .trajectories import Trajectories, replay_plan
-
-_CACHED = 1 << 17  # numbers
 
 
 class ContinuousSettings(RunSettings):
@@ -115,11 +112,6 @@ class Replayed:
             discount,
             table.observations(drawn.after),
         )
-
-    def in_blocks(self, function: Callable[..., torch.Tensor], *columns: torch.Tensor) -> torch.Tensor:
-        """On the CPU, of as many rows as keep the widest layer's outputs in the cache."""
-        rows = max(256, _CACHED // max(self._settings.network.hidden, default=1)) if columns[0].is_cpu else 2**30
-        return torch.cat([function(*block) for block in zip(*(column.split(rows) for column in columns), strict=True)])
 
     def noise(self, like: torch.Tensor, count: int = 1) -> torch.Tensor:
         """[count, *like.shape], standard normal, from the generator that a checkpoint holds."""

@@ -32,6 +32,7 @@ def test_a_layer_and_its_gradients_are_torchs_at_any_size(activation, shape):
         torch.testing.assert_close(layer(x), found[1][0], atol=1e-5, rtol=1e-5)
 
 
+@pytest.mark.skipif(not uses_bfloat16(CPU, "auto"), reason="needs native bfloat16")
 def test_only_wide_critics_are_rounded_to_bfloat16_and_not_what_they_see():
     spaces = Spaces(observations=Observations(shape=(4,), dtype="float32"), actions=ACTIONS["box"])
     torch.manual_seed(0)
@@ -40,8 +41,11 @@ def test_only_wide_critics_are_rounded_to_bfloat16_and_not_what_they_see():
     )
     seen, action = torch.randn(128, 4), torch.zeros(128, 2)
     exact, first = network.q_of(seen, action), network.trunk[1](seen)
+    wanted = torch.autograd.grad(exact.sum(), network.value_parameters())
     network.place(CPU, "bfloat16")
     assert 0 < (network.q_of(seen, action) - exact).abs().max() < 0.01
+    found = torch.autograd.grad(network.q_of(seen, action).sum(), network.value_parameters())
+    assert all((ours - theirs).norm() < 0.05 * theirs.norm() for ours, theirs in zip(found, wanted, strict=True))
     assert torch.equal(network.trunk[1](seen), first)
 
 

@@ -61,14 +61,12 @@ class Algorithm:
     def _gradient_steps(self, noise: torch.Tensor, *columns: torch.Tensor) -> torch.Tensor:
         settings, network, drawn = self.settings, self.network, Drawn(*columns)
         (log_temperature,) = self._log_temperature
-        temperature = log_temperature.detach().exp()
+        with torch.no_grad():
+            temperature = log_temperature.exp()
+            action, log_prob = squashed(network.policy_of(drawn.after), noise[0])
+            soft = self.replayed.target.q_of(drawn.after, action).amin(0) - temperature * log_prob
+            targets = drawn.reward + drawn.discount * soft
 
-        @torch.no_grad()
-        def values(after: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
-            action, log_prob = squashed(network.policy_of(after), noise)
-            return self.replayed.target.q_of(after, action).amin(0) - temperature * log_prob
-
-        targets = drawn.reward + drawn.discount * self.replayed.in_blocks(values, drawn.after, noise[0])
         batches = (column.chunk(settings.prefetch) for column in (drawn.before, drawn.action, targets, noise[1]))
         for observation, taken, wanted, jitter in zip(*batches, strict=True):
             self._critics.minimise(loss := (network.q_of(observation, taken) - wanted).square().mean())

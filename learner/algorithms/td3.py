@@ -55,13 +55,11 @@ class Algorithm:
     def _gradient_steps(self, noise: torch.Tensor, *columns: torch.Tensor) -> torch.Tensor:
         settings, network, target, drawn = self.settings, self.network, self.replayed.target, Drawn(*columns)
         size, limit = noise.shape[1], settings.target_noise_clip
+        with torch.no_grad():
+            jitter = (settings.target_noise * noise).clamp(-limit, limit)
+            smoothed = (target.policy_of(drawn.after)[:, :size].tanh() + jitter).clamp(-1, 1)
+            targets = drawn.reward + drawn.discount * target.q_of(drawn.after, smoothed).amin(0)
 
-        @torch.no_grad()
-        def values(after: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
-            smoothed = target.policy_of(after)[:, :size].tanh() + (settings.target_noise * noise).clamp(-limit, limit)
-            return target.q_of(after, smoothed.clamp(-1, 1)).amin(0)
-
-        targets = drawn.reward + drawn.discount * self.replayed.in_blocks(values, drawn.after, noise)
         batches = (column.chunk(settings.prefetch) for column in (drawn.before, drawn.action, targets))
         for count, (observation, action, wanted) in enumerate(zip(*batches, strict=True), 1):
             self._critics.minimise(loss := (network.q_of(observation, action) - wanted).square().mean())
