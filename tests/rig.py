@@ -57,10 +57,11 @@ def newest_row(driver, run):
 def started(*words, **options):
     """A command in a session of its own. Whatever is left of it is ended afterwards."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-    # A shell's background job ignores Ctrl-C, and hands that down. A handler is not handed down.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    # A background job ignores Ctrl-C, and nohup a hang-up, and each hands that down. A handler is not handed down.
+    before = {sent: signal.signal(sent, signal.default_int_handler) for sent in (signal.SIGINT, signal.SIGHUP)}
     driver = psutil.Popen([*OFFBOOK, *map(str, words)], text=True, start_new_session=True, **pipes)
-    signal.signal(signal.SIGINT, before)
+    for sent, handler in before.items():
+        signal.signal(sent, handler)
     try:
         yield driver
     finally:

@@ -148,7 +148,7 @@ def test_the_trainer_the_loaded_policy_and_onnx_agree(seen, acts):
     close(policy.act(batch, legal), actions)
 
     network, description = learners[-1].algorithm.acting(1)
-    space, rule = policy.spaces.observations, make_policy(description, policy.spaces.actions)
+    space, rule = policy.spaces.observations, make_policy(description, policy.spaces.actions, None)
     stored = np.zeros((12, *space.shape), space.dtype)
     for view, leaf in zip(space.views(stored), leaves, strict=True):
         view[...] = leaf
