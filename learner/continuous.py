@@ -15,7 +15,7 @@ from ..core.packing import load_weights
 from ..core.plans import Plan
 from ..core.settings import Copies, RunSettings
 from ..core.spaces import Spaces
-from .replay import observation_bytes
+from .replay import rows_in_2_gb
 from .trajectories import Trajectories, replay_plan
 
 
@@ -58,7 +58,7 @@ def defaults(spaces: Spaces) -> dict[str, Any]:
         raise UserError(f"it needs Box actions, and these are {actions.kind}. Use algorithm={other}.")
     if not (np.abs([actions.low, actions.high]) < 1e30).all():
         raise UserError("it needs actions with finite bounds. Give the Box some, or use algorithm=ppo.")
-    capacity = max(10_000, min(1_000_000, int(round(2e9 / observation_bytes(observations), -4))))
+    capacity = min(1_000_000, rows_in_2_gb(observations))
     images = {"network.kind": "cnn", "learning_rate": 1e-4} if observations.has_image else {}
     return {"network.hidden": [256, 256], "replay_capacity": capacity} | images
 

@@ -18,6 +18,11 @@ def observation_bytes(space: Observations) -> int:
     return math.prod(space.frame_shape) * np.dtype(space.dtype).itemsize
 
 
+def rows_in_2_gb(space: Observations) -> int:
+    """A round number, for a replay's default size."""
+    return max(10_000, int(round(2e9 / observation_bytes(space), -4)))
+
+
 def replay_bytes(space: Observations, capacity: int) -> int:
     return capacity * (observation_bytes(space) + 48)  # about what the other columns take
 

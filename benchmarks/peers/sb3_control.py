@@ -4,13 +4,13 @@ usage: sb3_control.py sb3|sbx ROW THREADS SECONDS
 """
 
 import sys
-import time
 
 import gymnasium
 import numpy as np
 import sb3_contrib
 import stable_baselines3
 import torch
+from sb3_timing import steps_per_second
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecNormalize
@@ -46,11 +46,7 @@ def main(library, row, threads, seconds):
     env = VecNormalize(env) if recurrent or name == "TRPO" else env
     module = __import__("sbx") if library == "sbx" else sb3_contrib if hasattr(sb3_contrib, name) else stable_baselines3
     model = getattr(module, name)("MlpLstmPolicy" if recurrent else "MlpPolicy", env, device="cpu", **settings)
-    model.learn(stretch)
-    steps, start = model.num_timesteps, time.perf_counter()
-    while time.perf_counter() - start < float(seconds):
-        model.learn(stretch, reset_num_timesteps=False)
-    print((model.num_timesteps - steps) / (time.perf_counter() - start))
+    print(steps_per_second(model, stretch, stretch, float(seconds)))
 
 
 if __name__ == "__main__":

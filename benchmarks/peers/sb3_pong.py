@@ -5,11 +5,11 @@ usage: sb3_pong.py ppo|dqn SECONDS
 
 import os
 import sys
-import time
 
 import ale_py
 import gymnasium
 import torch
+from sb3_timing import steps_per_second
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import VecFrameStack
@@ -28,11 +28,7 @@ def main(algorithm, seconds):
         replay = {"buffer_size": 20_000, "learning_starts": 1000, "train_freq": 1, "gradient_steps": 2}
         model = DQN("CnnPolicy", env, batch_size=32, exploration_fraction=1e-9, device="cpu", **replay)
         warm_up, stretch = 1128, 512
-    model.learn(warm_up)
-    steps, start = model.num_timesteps, time.perf_counter()
-    while time.perf_counter() - start < float(seconds):
-        model.learn(stretch, reset_num_timesteps=False)
-    print((model.num_timesteps - steps) / (time.perf_counter() - start))
+    print(steps_per_second(model, warm_up, stretch, float(seconds)))
 
 
 if __name__ == "__main__":

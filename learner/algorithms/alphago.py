@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch.nn import functional
 
 from ...actors.agents import Agent
@@ -92,11 +92,6 @@ class Settings(RunSettings):
     final_learning_rate: Fraction = 0.02
     muon: NonNegativeFloat = 2.0
     weight_decay: NonNegativeFloat = 0.05
-
-    @field_validator("records", mode="before")
-    @classmethod
-    def _one_or_several(cls, given: Any) -> Any:
-        return [given] if isinstance(given, str) else given
 
 
 def defaults(spaces: Spaces) -> dict[str, Any]:

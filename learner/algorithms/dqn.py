@@ -18,7 +18,7 @@ from ...core.plans import Plan
 from ...core.settings import Copies, Fraction, RunSettings
 from ...core.spaces import Spaces
 from ..optimiser import Adam
-from ..replay import observation_bytes
+from ..replay import rows_in_2_gb
 from ..trajectories import Trajectories, is_unscaled, replay_plan
 from . import Metrics
 
@@ -117,7 +117,7 @@ def defaults(spaces: Spaces) -> dict[str, Any]:
         "network.hidden": [512],
         "normalise_observations": unscaled,
         "batch_size": 32,
-        "replay_capacity": max(10_000, int(round(2e9 / observation_bytes(observations), -4))),
+        "replay_capacity": rows_in_2_gb(observations),
         "learning_starts": 10_000,
         "target_every": 512,
         "broadcast_every": 64,

@@ -20,7 +20,7 @@ from ...core.spaces import Spaces
 from ...core.world_model import LARGEST_VALUE, ModelSettings
 from ...envs.games import make_game
 from ..optimiser import Adam
-from ..replay import observation_bytes
+from ..replay import rows_in_2_gb
 from ..symmetry import Symmetries
 from ..trajectories import Trajectories, is_unscaled, replay_plan
 from ..unrolling import as_steps, unroll
@@ -92,9 +92,7 @@ def defaults(spaces: Spaces) -> dict[str, Any]:
     shared |= {"search.rule": "gumbel", "search.simulations": 12, "normalise_observations": is_unscaled(observations)}
     if not observations.has_image:
         return shared | {"network.hidden": [128]}
-    return (
-        shared | _FOR_IMAGES | {"replay_capacity": max(10_000, int(round(2e9 / observation_bytes(observations), -4)))}
-    )
+    return shared | _FOR_IMAGES | {"replay_capacity": rows_in_2_gb(observations)}
 
 
 _FOR_GAMES = {
