@@ -1,4 +1,4 @@
-# The speed comparison with sb3-contrib, at its Zoo's settings: 8 x 32 steps, 20 epochs, a layer and an LSTM of 64.
+# The speed comparison with sb3-contrib: 8 x 32 steps, 20 epochs, a layer and an LSTM of 64.
 env: CartPole-v1
 wrappers:
   - offbook.envs.wrappers:KeepElements: {indices: [0, 2]}

@@ -1,4 +1,4 @@
-# The speed comparison with Stable-Baselines3, at its Zoo's settings: an update for every 8 x 5 steps, 64 x 64.
+# The speed comparison with Stable-Baselines3: an update for every 8 x 5 steps, 64 x 64.
 env: CartPole-v1
 algorithm: a2c
 actors: 0

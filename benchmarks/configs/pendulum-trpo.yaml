@@ -1,4 +1,4 @@
-# The speed comparison with sb3-contrib, at its Zoo's settings: 2 x 1,024 steps, 64 x 64, 15 passes for the value.
+# The speed comparison with sb3-contrib: 2 x 1,024 steps, 64 x 64, 15 passes for the value.
 env: Pendulum-v1
 algorithm: trpo
 actors: 0
