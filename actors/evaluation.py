@@ -1,7 +1,7 @@
 """How good a saved policy is: its return in an environment, or its score against fixed opponents."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from ..core.cores import usable_cores
 from ..core.errors import UserError
 from ..core.settings import EnvSettings
-from ..envs.batch import Batch, Episode
+from ..envs.batch import Batch, Episode, Step, View
 from ..envs.games.own import OwnGame
 from ..envs.games.rules import typical_length
 from ..envs.tasks import EnvTask, GameTask, Task, find_task
@@ -87,14 +87,21 @@ def play_episodes(
     episodes: int,
     rng: np.random.Generator,
     sample: bool,
+    watch: Callable[[View, np.ndarray, Step, np.ndarray], None] | None = None,
 ) -> Iterator[Result | None]:
-    """Each copy owes a fixed number of episodes: taking the first to finish would favour short ones."""
+    """Each copy owes a fixed number of episodes: taking the first to finish would favour short ones.
+
+    `watch` is told of each step: the view before it, the actions, what came of them, and the copies that count.
+    """
     owed = np.bincount(np.arange(episodes) % batch.copies)
     played: list[Episode] = []
     view, state = batch.start(rng), None
     while len(played) < episodes:
         actions, state = policy.act_on_stored(*view, rng if sample or policy.draws else None, state)
-        view, _, terminated, truncated, _ = batch.step(actions)
+        step = batch.step(actions)
+        if watch is not None:
+            watch(view, actions, step, owed > 0)
+        view, _, terminated, truncated, _ = step
         if state is not None:
             state[terminated | truncated] = 0
         batch.take_info()

@@ -26,14 +26,18 @@ def check_film(path: Path) -> None:
     extra("imageio_ffmpeg", "video")
 
 
+def filmed_copy(policy: SavedPolicy, task: EnvTask) -> Batch:
+    index = free_index(policy)
+    with blamed(f"{task.recipe.name} cannot be made with render_mode='rgb_array'"):
+        return task.make(range(index, index + 1), policy.snapshot.copies, longest=LONGEST_EPISODE, film=True)
+
+
 def film(policy: SavedPolicy, task: Task, path: Path, episodes: int, seed: int, sample: bool) -> None:
     """Of up to `episodes`, on one copy. Frames go straight to the encoder, so memory does not grow."""
     if not isinstance(task, EnvTask):
         raise UserError("--video needs an environment that can render, and this run is of a board game.")
-    index, codec = free_index(policy), CODECS[path.suffix.lower()]
-    with blamed(f"{task.recipe.name} cannot be made with render_mode='rgb_array'"):
-        batch = task.make(range(index, index + 1), policy.snapshot.copies, longest=LONGEST_EPISODE, film=True)
-    with closing(batch), replacing(path) as partial:
+    codec = CODECS[path.suffix.lower()]
+    with closing(filmed_copy(policy, task)) as batch, replacing(path) as partial:
         frames = _frames(batch, policy, episodes, np.random.default_rng(seed), sample)
         first = next(frames)
         height, width, _ = first.shape
@@ -70,14 +74,14 @@ def _frames(
     count = 0
     for _ in range(episodes):
         for _ in play_episodes(batch, policy, 1, rng, sample):
-            yield from (_as_frame(picture, batch.name) for picture in batch.take_pictures())
+            yield from (as_frame(picture, batch.name) for picture in batch.take_pictures())
             if (count := count + 1) >= LONGEST_SECONDS * batch.frames_per_second:
                 return
         if count >= ENOUGH_SECONDS * batch.frames_per_second:
             return
 
 
-def _as_frame(picture: object, name: str) -> np.ndarray:
+def as_frame(picture: object, name: str) -> np.ndarray:
     frame = np.asarray(picture)
     if frame.dtype != np.uint8 or frame.ndim not in (2, 3) or frame.shape[2:] not in ((), (1,), (3,), (4,)):
         gave = f"{frame.dtype} of shape {frame.shape}" if isinstance(picture, np.ndarray) else type(picture).__name__

@@ -17,7 +17,7 @@ from ..core.inference import Inference
 from ..core.linear import Linear
 from ..core.plans import Assignment
 from ..core.snapshots import Snapshot
-from ..core.spaces import MASK_KEY, Part, describe_path, flat_mask, pick
+from ..core.spaces import MASK_KEY, Observations, Part, describe_path, flat_mask, pick
 from .policies import EpsilonGreedy, Following, Policy, make_policy
 
 if TYPE_CHECKING:
@@ -130,37 +130,26 @@ class SavedPolicy:
         outputs, state = self._outputs(stored, state, value=False)
         if rng is None or isinstance(self.rule, EpsilonGreedy):
             return self.spaces.actions.to_env(self.rule.best(outputs, legal)), state
-        everyone = Assignment(0, 0, range(len(stored)), len(stored))
-        return self.spaces.actions.to_env(self._new_rule().explore(outputs, legal, everyone, rng)), state
+        return self._explored(outputs, legal, rng), state
+
+    def explore(
+        self, stored: np.ndarray, legal: np.ndarray | None, rng: np.random.Generator, state: Any = None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The same, as the run's actors would act: DQN's policy too is then random."""
+        outputs, state = self._outputs(stored, state, value=False)
+        return self._explored(outputs, legal, rng), state
+
+    def _explored(self, outputs: np.ndarray, legal: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+        everyone = Assignment(0, 0, range(len(outputs)), len(outputs))
+        return self.spaces.actions.to_env(self._new_rule().explore(outputs, legal, everyone, rng))
 
     def _read(self, observation: Any, legal: Any, needs_mask: bool) -> tuple[np.ndarray, np.ndarray | None, bool]:
-        space = self.spaces.observations
-        listed = isinstance(observation, list) and isinstance(next(iter(observation), None), Mapping)
-        listed = listed and bool(space.parts) and isinstance(space.parts[0].path[0], str)
-        leaves = [_leaf(observation, part, listed) for part in space.leaves]
-        lead = leaves[0].shape[: leaves[0].ndim - len(space.leaves[0].array.shape)][:1]
-        for part, leaf in zip(space.leaves, leaves, strict=True):
-            if leaf.shape != lead + part.array.shape or lead == (0,):
-                wanted = f"{describe_path(part.path)} of shape {part.array.shape}"
-                raise UserError(f"The policy takes {wanted}, or a batch, not {leaf.shape}.")
-        if space.parts:
-            stored = np.zeros((*(lead or (1,)), *space.shape), space.dtype)
-            blocks = space.split(stored)
-            for view, leaf in zip(space.leaves_of(blocks), leaves, strict=True):
-                view[...] = leaf
-        else:
-            blocks = [stored := np.ascontiguousarray(leaves[0] if lead else leaves[0][None])]
-        for block, values in zip(space.blocks, blocks, strict=True):
-            if (impossible := block.impossible(values)) is not None:
-                fault = (
-                    f"{values[impossible][0]}, which is outside its space" if block.categories else "NaN or infinity"
-                )
-                raise UserError(f"The observation holds {fault}.")
+        stored, single = stored_observations(self.spaces.observations, observation)
         if legal is None and self.spaces.mask_dtype:
-            legal = _pick(observation, (MASK_KEY,), listed)
+            legal = _pick(observation, (MASK_KEY,), _is_listed(self.spaces.observations, observation))
         if legal is None and needs_mask and self.spaces.masked:
             raise UserError("The policy was trained with masks, so it needs `legal`: act(observation, mask).")
-        return stored, None if legal is None else self._mask(legal, len(stored)), not lead
+        return stored, None if legal is None else self._mask(legal, len(stored)), single
 
     def _mask(self, legal: Any, count: int) -> np.ndarray:
         actions = self.spaces.actions
@@ -172,6 +161,35 @@ class SavedPolicy:
         if mask.size != count * actions.size or not actions.playable(mask := mask.reshape(count, -1)).all():
             raise UserError(f"`legal` needs {actions.size} entries for each observation, and must allow an action.")
         return mask
+
+
+def _is_listed(space: Observations, observation: Any) -> bool:
+    """Whether it is a list of Dicts."""
+    listed = isinstance(observation, list) and isinstance(next(iter(observation), None), Mapping)
+    return listed and bool(space.parts) and isinstance(space.parts[0].path[0], str)
+
+
+def stored_observations(space: Observations, observation: Any) -> tuple[np.ndarray, bool]:
+    """A batch as networks take it, from what a program gives, and whether that was a single observation."""
+    listed = _is_listed(space, observation)
+    leaves = [_leaf(observation, part, listed) for part in space.leaves]
+    lead = leaves[0].shape[: leaves[0].ndim - len(space.leaves[0].array.shape)][:1]
+    for part, leaf in zip(space.leaves, leaves, strict=True):
+        if leaf.shape != lead + part.array.shape or lead == (0,):
+            wanted = f"{describe_path(part.path)} of shape {part.array.shape}"
+            raise UserError(f"The policy takes {wanted}, or a batch, not {leaf.shape}.")
+    if space.parts:
+        stored = np.zeros((*(lead or (1,)), *space.shape), space.dtype)
+        blocks = space.split(stored)
+        for view, leaf in zip(space.leaves_of(blocks), leaves, strict=True):
+            view[...] = leaf
+    else:
+        blocks = [stored := np.ascontiguousarray(leaves[0] if lead else leaves[0][None])]
+    for block, values in zip(space.blocks, blocks, strict=True):
+        if (impossible := block.impossible(values)) is not None:
+            fault = f"{values[impossible][0]}, which is outside its space" if block.categories else "NaN or infinity"
+            raise UserError(f"The observation holds {fault}.")
+    return stored, not lead
 
 
 def _hint(observation: Any) -> str:

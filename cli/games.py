@@ -4,14 +4,13 @@ import json
 import re
 import sys
 import threading
-import webbrowser
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from .options import DeviceOption, JsonOption, RunArgument
+from .options import BrowserOption, DeviceOption, JsonOption, PortOption, RunArgument
 
 app = typer.Typer()
 
@@ -75,10 +74,8 @@ def play(
     simulations: Annotated[
         int | None, typer.Option(min=0, help="The strength to begin with. [default: up to 600, within half a second]")
     ] = None,
-    port: Annotated[
-        int, typer.Option(min=0, max=65_535, help="On 127.0.0.1. [default: a free one]", show_default=False)
-    ] = 0,
-    browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
+    port: PortOption = 0,
+    browser: BrowserOption = True,
     device: DeviceOption = "cpu",
 ) -> None:
     """Play against a game agent, in a browser."""
@@ -87,6 +84,7 @@ def play(
     from ..core.devices import set_threads
     from ..envs.trial import blamed
     from .play import serving
+    from .serving import announce
 
     set_threads(1)  # a few leaves at a time are too little work to share
     policy = load_policy(run, device)
@@ -95,9 +93,7 @@ def play(
         blamed(f"The game {game} cannot be played"),
         serving(policy.agent, f"{game}: {run}", simulations, port) as address,
     ):
-        print(f"Play at {address} (Ctrl-C ends it)", flush=True)
-        if browser:
-            threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+        announce("Play", address, browser)
         with suppress(KeyboardInterrupt):
             threading.Event().wait()
 

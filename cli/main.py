@@ -17,7 +17,16 @@ import typer
 from ..configs import presets
 from ..core.errors import RunError, UserError
 from . import games
-from .options import DeviceOption, JsonOption, RunArgument, SettingsArgument, WordsArgument
+from .options import (
+    BrowserOption,
+    DeviceOption,
+    JsonOption,
+    PortOption,
+    RunArgument,
+    SampleOption,
+    SettingsArgument,
+    WordsArgument,
+)
 
 app = typer.Typer(
     help="Train DQN, PPO and AlphaZero with Ray actors, a replay service and a learner; or tables and linear features.",
@@ -147,9 +156,7 @@ def evaluate(
     settings: SettingsArgument = None,
     episodes: Annotated[int, typer.Option(min=1, max=10_000_000, help="For a game: against each opponent.")] = 100,
     video: Annotated[Path | None, typer.Option(metavar="FILE", help="Also film it: .gif, .mp4 or .webm.")] = None,
-    sample: Annotated[
-        bool, typer.Option("--sample", help="Draw actions as in training, if the policy is random.")
-    ] = False,
+    sample: SampleOption = False,
     simulations: Annotated[int, typer.Option(min=0, help="For a game: the agent's, for each move.")] = 100,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     device: DeviceOption = "cpu",
@@ -170,6 +177,49 @@ def evaluate(
     with redirect_stdout(sys.stderr):  # an environment may print
         result = using.evaluate(run, episodes=episodes, video=video, **options, **changes)
     print(json.dumps(result) if as_json else describe_evaluation(result) + (f"\nWrote {video}" if video else ""))
+
+
+@app.command()
+def record(
+    run: RunArgument,
+    out: Annotated[Path, typer.Option(metavar="PATH", help="FILE.parquet, FILE.csv, or a new folder for Parquet.")],
+    settings: SettingsArgument = None,
+    episodes: Annotated[int, typer.Option(min=1, max=10_000_000)] = 10,
+    sample: SampleOption = False,
+    rewards: Annotated[bool, typer.Option(help="Write the rewards too.")] = True,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    device: DeviceOption = "cpu",
+    as_json: JsonOption = False,
+) -> None:
+    """Save a policy's episodes as demonstrations, in RLlib's offline columns.
+
+    Settings change the environment, as they do for eval.
+    """
+    from ..cluster import config, sources, using
+    from ..core.settings import EnvSettings
+    from .messages import describe_evaluation
+
+    config.check_known(changes := sources.parse_overrides(settings or []), EnvSettings, "the environment")
+    options: dict[str, Any] = {"seed": seed, "sample": sample, "rewards": rewards, "device": device}
+    with redirect_stdout(sys.stderr):
+        result = using.record(run, out, episodes=episodes, **options, **changes)
+    wrote = f"Wrote {result['steps']:,} steps to {result['file']}"
+    print(json.dumps(result) if as_json else f"{describe_evaluation(result)}\n{wrote}")
+
+
+@app.command()
+def label(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run with reward=preferences, live or stopped.")],
+    port: PortOption = 0,
+    browser: BrowserOption = True,
+) -> None:
+    """Rank pairs of clips in a browser, for a run that learns its reward from them."""
+    from .label import labelling
+    from .serving import announce
+
+    with labelling(run, port) as (address, studio), suppress(KeyboardInterrupt):
+        announce("Label", address, browser)
+        studio.work()
 
 
 @app.command()
@@ -262,13 +312,11 @@ def figures(
 def list_presets() -> None:
     """Show the presets."""
     from ..envs import TEXTBOOK
-    from ..learner.methods import METHODS
+    from ..learner.methods import ALGORITHMS, METHODS
 
     for name, path in presets().items():
         print(f"{name:<27}{path.read_text('utf-8').splitlines()[0].removeprefix('# ')}")
-    print(
-        "\nOr: offbook train env=ENV algorithm=a2c|alphago|alphazero|ddpg|dqn|impala|muzero|ppo|reinforce|sac|td3|trpo"
-    )
+    print(f"\nOr: offbook train env=ENV algorithm={'|'.join(ALGORITHMS)}")
     print(
         textwrap.fill(f"With a table or linear features: algorithm={' | '.join(METHODS)}", 120, break_on_hyphens=False)
     )

@@ -29,7 +29,19 @@ def score_of(metrics: dict[str, Any]) -> tuple[str, float | None, str]:
         return "rating", metrics["rating"], "-" if metrics["rating"] is None else f"{metrics['rating']:,.0f}{against}"
     if "start_value" in metrics:
         return "value", metrics["start_value"], f"{metrics['start_value']:.6g} at the start"
-    return "return", metrics["episode_return"], figure(metrics["episode_return"])
+    if "visit_error" in metrics:
+        return "visit error", metrics["visit_error"], f"{metrics['visit_error']:.2g}"
+    if "loss" in metrics and "replay_ratio" not in metrics and not metrics["episodes"]:  # it learns from a file
+        return "loss", metrics["loss"], figure(metrics["loss"])
+    beside = [f"{figure(metrics['learned_return'])} by the learned reward"] if "learned_return" in metrics else []
+    beside += [
+        f"{metrics[key]:,} {key.replace('_', ' ')}" for key in ("labels", "synthetic_labels") if metrics.get(key)
+    ]
+    return (
+        "return",
+        metrics["episode_return"],
+        figure(metrics["episode_return"]) + f" ({', '.join(beside)})" * bool(beside),
+    )
 
 
 def figure(value: float | None) -> str:
@@ -88,7 +100,7 @@ def _describe_exact(exact: dict[str, Any]) -> list[str]:
     lines.append(f"  {_exactly(exact['value'], exact['gap'])}")
     if exact.get("std") is not None:
         lines.append(f"  Its return has a standard deviation of {exact['std']:.4g}")
-    return lines if exact["value"] is None else [*lines, f"  {_own_estimates(exact)}"]
+    return lines if exact["value_error"] is None else [*lines, f"  {_own_estimates(exact)}"]
 
 
 def _own_estimates(found: dict[str, Any]) -> str:

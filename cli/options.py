@@ -10,3 +10,8 @@ WordsArgument = Annotated[list[str] | None, typer.Argument(metavar="[PRESET | FI
 SettingsArgument = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
 DeviceOption = Annotated[str, typer.Option(help="Where the network runs: cpu, cuda, cuda:N, mps or auto.")]
+SampleOption = Annotated[bool, typer.Option("--sample", help="Draw actions as in training, if the policy is random.")]
+PortOption = Annotated[
+    int, typer.Option(min=0, max=65_535, help="On 127.0.0.1. [default: a free one]", show_default=False)
+]
+BrowserOption = Annotated[bool, typer.Option(help="Open the page in a browser.")]

@@ -13,8 +13,9 @@ from rich.text import Text
 
 from ..cluster.driver import Status
 from ..core.code import short
+from ..core.settings import PERSON, PREFERENCES
 from .limits import describe_limit
-from .messages import clock, figure, score_of
+from .messages import clock, command, figure, score_of
 
 _LINE_SECONDS = 5
 _ADVICE_SECONDS = 30
@@ -70,12 +71,18 @@ class Display:
             replay = "Redis" if settings.redis else "memory"
             work = f"{short(settings.algorithm)} on {short(settings.env)}"
             how = f"{workers}, learner on {status.device}, replay in {replay}"
+            if getattr(settings, "demonstrations", None):
+                how = f"from demonstrations, on {status.device}. A step is a sample of them"
             if "actors" in settings.unused:
                 how = f"gamma={settings.gamma:g}, features={short(getattr(settings, 'features', ''))}"
             self._console.print(f"{work}: {how}")
             self.run, self.resumed_at = status.run, status.resumed_at
             origin = "the beginning" if self.resumed_at is None else f"its checkpoint at {self.resumed_at:,} steps"
             self._console.print(f"Run: {status.run}, from {origin}")
+            if (settings.reward, settings.preferences.teacher) == (PREFERENCES, PERSON):
+                self._console.print(
+                    f"It learns its reward from your answers. Give them with: {command('label', status.run)}"
+                )
             return
         if not self._introduced:
             self._introduced = True

@@ -9,9 +9,21 @@ if TYPE_CHECKING:
     from .runs import Run
     from .scaling import scale
     from .tournament import arena
-    from .using import evaluate, export
+    from .using import evaluate, export, record
 
-__all__ = ["Callback", "Interrupted", "Run", "StopTraining", "arena", "evaluate", "export", "resume", "scale", "train"]
+__all__ = [
+    "Callback",
+    "Interrupted",
+    "Run",
+    "StopTraining",
+    "arena",
+    "evaluate",
+    "export",
+    "record",
+    "resume",
+    "scale",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

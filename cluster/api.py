@@ -108,7 +108,7 @@ def _prepare(base: Flat, overrides: Flat, earlier: Path | None, resuming: bool) 
     if (
         earlier is not None
         and resuming
-        and (flat.get("start_from") or flat.get("policy"))
+        and any(map(flat.get, ("start_from", "policy", "reward", "demonstrations")))
         and checkpoint_paths(earlier)
     ):
         resumed = Snapshot.decode(find_checkpoint(earlier).read(POLICY))

@@ -26,6 +26,7 @@ from ..learner.algorithms import ALGORITHMS, find_algorithm
 from ..learner.methods import METHODS
 from ..learner.replay import check_memory
 from . import references, warm_start
+from .given import Given, offline_settings, read_given
 from .launcher import cluster_address
 from .placement import actors_on_cluster, default_actors
 from .sources import MAX_FILE_BYTES, Flat, flatten, nest, parse_yaml
@@ -45,6 +46,7 @@ class Job:
     shapes: dict[str, tuple[int, ...]]  # of the network's weights
     cluster: str | None  # the address of a Ray that is not the run's own
     redis: str | None = field(repr=False)  # with any password, which `settings` lacks
+    given: Given = field(default_factory=Given, repr=False)
 
 
 def setting_names(model: type[BaseModel]) -> Iterable[str]:
@@ -120,7 +122,7 @@ def resolve(flat: Flat, kept: Code | None = None, resumed: Snapshot | None = Non
 def _resolve(flat: Flat, inherited: Flat, gathered: Code, resumed: Snapshot | None) -> Job:
     module, name = find_algorithm(flat["algorithm"]), code.short(flat["algorithm"])
     check_known(flat, module.Settings, name, unused_in(module.Settings))
-    task = find_task(validate(EnvSettings, flat))
+    task = find_task(validate(EnvSettings, flat), steps=not flat.get("demonstrations"))
     check_one_hot(task.spaces, code.short(flat["env"]))
     with nullcontext() if name in ALGORITHMS else blamed(f"{name} failed"):
         try:
@@ -130,7 +132,11 @@ def _resolve(flat: Flat, inherited: Flat, gathered: Code, resumed: Snapshot | No
         if flat.get("network.trunk"):
             defaults.pop("network.kind", None)
         settings = validate(module.Settings, defaults | inherited | flat)
+        given, suited = read_given(settings, task.spaces, resumed is not None)
+        settings = settings.model_copy(update=suited)
         plan, architecture = module.plan(settings, task.spaces), module.architecture(settings, task.spaces)
+    if plan.offline:
+        settings = offline_settings(settings, plan, given)
     if architecture.predicts and (run := getattr(settings, "policy", "uniform")) != "uniform":
         architecture = warm_start.following(run, architecture, resumed)
     # The user's own module may need real numbers.
@@ -152,7 +158,7 @@ def _resolve(flat: Flat, inherited: Flat, gathered: Code, resumed: Snapshot | No
         device, actors = torch.device("cpu"), settings.actors  # the driver's machine says nothing of the cluster's
     shown = settings.model_copy(update={"actors": actors, "redis": settings.redis and without_password(settings.redis)})
     shapes = {key: tuple(weight.shape) for key, weight in weights.items()}
-    return Job(shown, task, plan, device, gathered, architecture, shapes, cluster, settings.redis)
+    return Job(shown, task, plan, device, gathered, architecture, shapes, cluster, settings.redis, given)
 
 
 def check_actors(actors: int, plan: Plan, task: Task) -> None:
@@ -209,7 +215,9 @@ def check_unchanged(key: str, old: Any, new: Any) -> None:
 def fixed_settings(settings: RunSettings, stages: int | None = None) -> Flat:
     """Those that a checkpoint depends on, once that many stages are over."""
     names = {*settings.FIXED, *settings.STAGES[:stages]} - settings.unused
-    return references.shortened(flatten(settings.model_dump(mode="json", include=names).items(), "The run"))
+    sections = {name.partition(".")[0] for name in names} - settings.unused
+    flat = flatten(settings.model_dump(mode="json", include=sections).items(), "The run")
+    return references.shortened({key: flat[key] for key in flat if key in names or key.partition(".")[0] in names})
 
 
 def check_resumable(job: Job, fixed: Flat, policy: Snapshot) -> None:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
-from typing import Protocol
+from typing import Any, Protocol
 
 from ..actors.evaluation import Result
 from ..core.cores import usable_cores
@@ -45,6 +45,9 @@ class Crew(Protocol):
     def save(self) -> Saved: ...
 
     def scale(self, actors: int) -> None: ...
+
+    def hear(self, labels: dict[str, Any]) -> None:
+        """Passes a person's answers on to the learner."""
 
     def evaluate(self, policy: bytes) -> None:
         """Begins an evaluation."""
@@ -92,6 +95,7 @@ class OneProcess:
     """What a crew needs that lives in the driver's process."""
 
     launched, actors, stalled = Launched(), 0, False
+    _learner: LearnerWorker
 
     def __init__(self, job: Job, stack: ExitStack) -> None:
         self._job = job
@@ -108,6 +112,9 @@ class OneProcess:
         raise UserError(
             "The run is inline (actors=0), so it has no actors to scale. Stop it, and resume with actors=N."
         )
+
+    def hear(self, labels: dict[str, Any]) -> None:
+        self._learner.hear(labels)
 
     def evaluate(self, policy: bytes) -> None:
         self._policy, self._evaluating = policy, True
@@ -163,7 +170,8 @@ class InlineCrew(OneProcess):
         if store is not None:
             self.incarnation += 1
             roster = assign(self._job.plan, [0], self.incarnation, self._job.task.spaces.game)
-            self._actor.seat(roster[0], self._placement, store)
+            if not self._job.plan.offline:
+                self._actor.seat(roster[0], self._placement, store)
             self._learner.join(store, roster, self._placement.learner_threads)
             self._joined = True
         return self._joined

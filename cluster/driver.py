@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
@@ -13,7 +13,7 @@ from ..core import kept_code
 from ..core.checkpoints import LEARNER, POLICY, Checkpoint, checkpoint_paths, damaged, write_atomically
 from ..core.cores import usable_cores
 from ..core.errors import RunError, UserError, notice
-from ..core.settings import RunSettings
+from ..core.settings import PERSON, PREFERENCES, RunSettings
 from ..core.snapshots import Snapshot
 from ..learner.algorithms import find_algorithm
 from . import config, runs, segments, warm_start
@@ -27,6 +27,9 @@ from .recorder import Recorder
 from .scaling import Listener
 from .stores import Entry, InProcess, Service
 from .workers import Origin
+
+if TYPE_CHECKING:
+    from ..learner.rewards.labels import Answers
 
 _REFILL_BYTES = 16 << 20
 _STATUS_SECONDS = 1.0
@@ -146,17 +149,23 @@ class Driver:
         """With one learner, from the newest checkpoint."""
         crew, path, callbacks, last = self._crew, self._path, self._callbacks, _newest(self._path)
         if last is None:
-            crew.restore(fresh, ())
+            crew.restore(fresh, ([entry] for entry in self._job.given.log))
         else:
             crew.restore(Origin(state=last.read(LEARNER)), _saved_replay(path, last))
         recorder = Recorder(self._job, path, crew, callbacks, self._ledger, last, self._code, self._check_owner)
         with closing(recorder):
+            recorder.keep(self._job.given.log if last is None else [])
             if self._begun:
                 recorder.checkpoint_soon()
             else:
                 self._begun = True
                 self._ending.callback(lambda: callbacks.tell("on_end", self._summary))
                 callbacks.tell("on_start", runs.Run(path), self._job.settings)
+            if last is None and (self._job.settings.reward, self._job.settings.preferences.teacher) == (
+                PREFERENCES,
+                PERSON,
+            ):
+                recorder.checkpoint()  # `offbook label` films its policy
             try:
                 self._follow(recorder)
             except RunError:
@@ -168,8 +177,10 @@ class Driver:
         return self._summary is not None
 
     def _follow(self, recorder: Recorder) -> None:
-        report, shown_at = None, 0.0
+        report, shown_at, answers = None, 0.0, _answers(self._job.settings, self._path)
         while not (self._interrupted() or self._callbacks.stopped or (report and report.limit_reached)):
+            if answers and (labels := answers.news()):
+                self._crew.hear(labels)
             if (report := self._crew.advance(SLICE, recorder.evaluations.next_steps)) is not None:
                 recorder.follow(report)
             self._listener.serve(self._scale)
@@ -197,6 +208,16 @@ def _first_weights(job: Job) -> dict[str, Any]:
         theirs = warm_start.followed(vars(job.settings)["policy"], job.task.spaces).weights
         weights |= {warm_start.FOLLOWED + name: weight for name, weight in theirs.items()}
     return weights
+
+
+def _answers(settings: RunSettings, path: Path) -> "Answers | None":
+    if settings.reward != PREFERENCES:
+        return None
+    from ..learner.rewards.labels import Answers, copy_labels
+
+    if settings.preferences.labels_from:
+        copy_labels(Path(settings.preferences.labels_from), path)
+    return Answers(path)
 
 
 def _inputs(job: Job) -> dict[str, Any] | None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from ..actors.evaluation import Result
 from ..core.cores import usable_cores
@@ -227,6 +228,10 @@ class RayCrew:
         self._checkpointed = True
         self._ledger.clear("learner")
         return saved
+
+    def hear(self, labels: dict[str, Any]) -> None:
+        assert self._learner is not None
+        self._learner.send("hear", labels)
 
     def evaluate(self, policy: bytes) -> None:
         self._evaluator.begin(policy)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core import kept_code
-from ..core.checkpoints import POLICY, Checkpoint, write_atomically
+from ..core.checkpoints import POLICY, REWARD, Checkpoint, write_atomically
 from ..core.errors import notice
 from ..learner.tally import GROWTH
 from . import runs, segments
@@ -18,13 +18,15 @@ from .crew import Crew
 from .evaluations import Evaluations
 from .faults import Ledger
 from .metrics import MetricsWriter
+from .stores import Entry
 from .workers import Report, Saved
 
 _FIRST_ROWS = 20  # are as close together as reports come, so that a run of a few seconds has a curve too
 _ROWS_AN_HOUR, _LONGEST_GAP = 3600, 60.0  # after an hour the rows thin out, so that a long run's files stay small
 _RECENT_SECONDS = 10.0  # over which waiting is measured, since work comes in bursts
 _SOON = 10.0
-# The first of these that a run has chooses its best checkpoint. One with stages is best at its newest.
+# The first of these that a run has chooses its best checkpoint. One with stages, or a learned reward, is best
+# at its newest.
 _SCORES = "exact_value", "start_value", "episode_return", "rating"
 
 
@@ -67,7 +69,7 @@ class Recorder:
 
     def follow(self, report: Report) -> None:
         self._check_owner()
-        self._keep(report)
+        self.keep(report.entries)
         if self.evaluations.collect(wait=False):
             self._prune()
         seconds = report.metrics["seconds"]
@@ -85,8 +87,8 @@ class Recorder:
         if report.metrics["env_steps"] and seconds - self.latest.get("seconds", -1) >= 1:
             self._as_row(report.metrics)
 
-    def _keep(self, report: Report) -> None:
-        for position, chunk in report.entries:
+    def keep(self, entries: list[Entry]) -> None:
+        for position, chunk in entries:
             self._segments.append(position, chunk)
 
     def _complete(self, metrics: dict[str, Any]) -> dict[str, Any]:
@@ -131,17 +133,18 @@ class Recorder:
         saved = self._crew.save()
         metrics = saved.report.metrics
         self._check_owner()
-        self._keep(saved.report)
+        self.keep(saved.report.entries)
         self._segments.seal()
         self._number += 1
+        stages, score = self._job.settings.STAGES, next((metrics[name] for name in _SCORES if name in metrics), None)
         facts = {
             "code": self._code,
             "incarnation": self._crew.incarnation,
             "metrics": self._complete(metrics),
-            "score": None if "stage" in metrics else next((metrics[name] for name in _SCORES if name in metrics), None),
+            "score": None if stages or REWARD in saved.files else score,
             "metrics_rows": self.metrics.rows + self._is_new(metrics),
             "sources": kept_code.digests(self._job.code),
-            "fixed": fixed_settings(self._job.settings, metrics.get("stage", 1) - 1),
+            "fixed": fixed_settings(self._job.settings, metrics["stage"] - 1 if stages else 0),
             "replayed": saved.replayed,
             "segments": segments.sizes_of(self._path / runs.REPLAY, saved.replayed),
         }

@@ -103,7 +103,7 @@ def _table(
             continue
         if key not in known or any(cell != _shown(known[key]) for cell in (usual, *others)):
             cells = [f"`{key}`", usual, *(cell * (cell != usual) for cell in others), _allowed(schema)]
-            fixed = ". *Fixed*" * (key.partition(".")[0] in model.FIXED)
+            fixed = ". *Fixed*" * (key in model.FIXED or key.partition(".")[0] in model.FIXED)
             lines.append(f"| {' | '.join(cells)} | {meaning}{fixed} |")
     return "\n".join(lines)
 

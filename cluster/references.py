@@ -19,11 +19,13 @@ import numpy as np
 from ..core import code
 from ..core.code import Code
 from ..core.errors import UserError
+from ..core.settings import PREFERENCES
 
-NAMES = ("env", "algorithm", "network.trunk", "features", "policy", "behaviour")
+NAMES = ("env", "algorithm", "network.trunk", "features", "policy", "behaviour", "preferences.teacher")
 CALLS = ("wrappers", "callbacks")  # lists of NAME or {NAME: arguments}
 ARGUMENTS = ("env_args.", "network.trunk_args.")
-_RUNS = ("start_from", "policy", "behaviour")  # may name a run
+_RUNS = ("start_from", "policy", "behaviour", "reward", "preferences.labels_from")  # may name a run
+_FILES = ("records", "demonstrations")
 _LONGEST_LITERAL = 10_000
 _MAIN_GUARD = re.compile(rb"""^if __name__ == ["']__main__["']""", re.MULTILINE)
 
@@ -66,19 +68,21 @@ def anchor(flat: dict[str, Any], folders: list[Path]) -> dict[str, Any]:
 
     flat = _mapped(flat, name, lambda key, value: value)
     for key in _RUNS:
-        if isinstance(run := flat.get(key), str | os.PathLike) and run != "uniform":
-            paths = [os.path.abspath(folder / os.path.expanduser(run)) for folder in folders]
-            missing = paths[0] if key == "start_from" else run  # the others may be no path at all
-            flat[key] = next((path for path in paths if os.path.isdir(path.removesuffix("/best"))), missing)
-    if (records := flat.get("records")) is not None:
-        listed = records if isinstance(records, list | tuple) else [records]
-        flat["records"] = [_located(one, folders) if isinstance(one, str | os.PathLike) else one for one in listed]
+        if isinstance(run := flat.get(key), str | os.PathLike) and run not in ("uniform", PREFERENCES):
+            path = _located(run, folders, is_run := lambda path: os.path.isdir(path.removesuffix("/best")))
+            flat[key] = path if is_run(path) or key not in NAMES else run  # a name of code is no path
+    for key, given in ((key, flat[key]) for key in _FILES if flat.get(key) is not None):
+        listed = given if isinstance(given, list | tuple) else [given]
+        paths = [
+            _located(one, folders, os.path.exists) if isinstance(one, str | os.PathLike) else one for one in listed
+        ]
+        flat[key] = paths if key == "records" or listed is given else paths[0]
     return flat
 
 
-def _located(path: str | os.PathLike[str], folders: list[Path]) -> str:
+def _located(path: str | os.PathLike[str], folders: list[Path], is_there: Callable[[str], bool]) -> str:
     paths = [os.path.abspath(folder / os.path.expanduser(path)) for folder in folders]
-    return next(filter(os.path.exists, paths), paths[0])
+    return next(filter(is_there, paths), paths[0])
 
 
 def shortened(flat: dict[str, Any]) -> dict[str, Any]:
@@ -91,6 +95,8 @@ def shortened(flat: dict[str, Any]) -> dict[str, Any]:
         flat[key] = "/".join(parts[-3 if parts[-2:-1] == ("checkpoints",) else -1 - (parts[-1] == "best") :])
     if isinstance(flat.get("records"), list):
         flat["records"] = [Path(path).name for path in flat["records"]]
+    if isinstance(flat.get("demonstrations"), str):
+        flat["demonstrations"] = Path(flat["demonstrations"]).name
     return flat
 
 

@@ -11,17 +11,19 @@ import numpy as np
 from ..actors import SavedPolicy, load_policy
 from ..actors.evaluation import COPIES
 from ..core import code
-from ..core.checkpoints import LEARNER, POLICY
+from ..core.checkpoints import LEARNER, POLICY, REWARD
 from ..core.code import Code
 from ..core.devices import CPU
 from ..core.errors import ActorCrash, RunError, UserError, notice
 from ..core.features import stored_of
 from ..core.packing import pack, unpack
 from ..core.plans import Plan
-from ..core.settings import EnvSettings
+from ..core.settings import PREFERENCES, EnvSettings
 from ..envs.tasks import EnvTask, Task, find_task
 from ..learner.methods import METHODS, OBJECTS, Settings, unused_by
+from ..learner.rewards import load_reward
 from ..learner.tabular import oracle
+from ..learner.tabular.inverting import Inverting, expert_of
 from ..learner.tabular.problems import Problem
 from ..learner.tabular.setups import Setup
 from ..learner.tabular.training import Sampling, Solving, Training, architecture_of
@@ -45,6 +47,12 @@ def _problem(task: Task, index: int) -> Iterator[Problem]:
 
 def _setup(problem: Problem, given: dict[str, Any]) -> Setup:
     objects: dict[str, Any] = {}
+    if given.get("reward") == PREFERENCES:
+        raise UserError(
+            "Preferences are learned beside a deep algorithm, such as ppo. Then give that run as reward=RUN."
+        )
+    if given.get("reward"):
+        problem.pay_by(load_reward(given["reward"], problem.spaces))
     for key, name in ((key, given.get(key)) for key in OBJECTS):
         if isinstance(name, str) and key != "features" and os.path.isabs(name) and not code.place_of(name):
             objects[key] = _table_of(name, key, problem)
@@ -82,6 +90,8 @@ def resolve(flat: Flat, gathered: Code) -> Job:
             raise UserError("A run can keep a given policy only if the observations can be listed. Use learn().")
         if setup.predicts and setup.action_values and problem.spaces.masked and setup.table is None:
             raise UserError("With masks, a run can predict action values only if the observations can be listed.")
+        if setup.method.inverse:
+            expert_of(setup)
         architecture, shapes = architecture_of(setup)
         copies = COPIES if problem.is_finite or problem.is_car else 1  # for evaluation
     return Job(setup.settings, task, Plan(copies, 1, 0), CPU, gathered, architecture, shapes, None, None)
@@ -96,7 +106,8 @@ class TabularCrew(OneProcess):
         self._setup = _setup(stack.enter_context(_problem(job.task, 1)), given)
 
     def restore(self, origin: Origin, replay: Iterable[list[Entry]]) -> None:
-        kind = Solving if METHODS[self._setup.algorithm].kind == "exact" else Sampling
+        method = self._setup.method
+        kind = Inverting if method.inverse else Solving if method.kind == "exact" else Sampling
         self._training: Training = kind(self._setup, self._job.plan.copies)
         if origin.state is not None:
             self._training.load(unpack(origin.state))
@@ -107,7 +118,7 @@ class TabularCrew(OneProcess):
             if not (self._evaluating or self._training.limit_reached):
                 self._training.advance(seconds, steps)
         except UserError as error:
-            if isinstance(self._training, Solving):
+            if not isinstance(self._training, Sampling):
                 raise
             raise RunError(str(error)) from None
         except RunError:
@@ -121,6 +132,7 @@ class TabularCrew(OneProcess):
 
     def save(self) -> Saved:
         files = {LEARNER: pack(self._training.state()), POLICY: self._training.snapshot().encode()}
+        files |= {REWARD: pack(reward.state())} if (reward := self._training.reward) else {}
         return Saved(self._report(saving=True), files, (1, 0))
 
 
@@ -138,4 +150,6 @@ def exact_evaluation(policy: SavedPolicy, task: Task, index: int, sample: bool) 
         except UserError as error:
             notice(f"No exact value is given. {error}")
             return None
-        return oracle.Oracle(model, policy.snapshot.gamma, problem.limit).judge(policy, sample)
+        found = oracle.Oracle(model, policy.snapshot.gamma, problem.limit).judge(policy, sample)
+        other_reward = policy.checkpoint and REWARD in policy.checkpoint.manifest["files"]
+        return found | {"value_error": None} if other_reward else found

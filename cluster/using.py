@@ -1,15 +1,17 @@
-"""What is done with a finished run: `evaluate` and `export`."""
+"""What is done with a finished run: `evaluate`, `record` and `export`."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..actors import evaluation, film, load_policy
+from ..actors import SavedPolicy, evaluation, film, load_policy
 from ..core import kept_code
 from ..core.code import Code
 from ..core.errors import UserError, extra, notice
 from ..core.settings import EnvSettings
-from ..envs.tasks import EnvTask
+from ..envs.tasks import EnvTask, Task
 from . import config, references, sources
 
 PathLike = str | os.PathLike[str]
@@ -35,12 +37,59 @@ def evaluate(
     Other keywords change the environment: `env`, `env_args`, `wrappers`, `max_episode_steps`, `log_info`. With `env`,
     files are read as they are now.
     """
+    if video is not None:
+        film.check_film(Path(video))
+    with in_its_task(run, episodes, device, settings) as (policy, task):
+        if video is not None:
+            film.film(policy, task, Path(video), episodes, seed, sample)
+        result = evaluation.evaluate(policy, episodes, simulations, seed, sample, task)
+        if isinstance(task, EnvTask) and task.has_model and not policy.snapshot.architecture.memory:
+            from .tabular import exact_evaluation  # imports Numba and SciPy
+
+            exact = exact_evaluation(policy, task, evaluation.free_index(policy), sample)
+            result |= {"exact": exact} if exact else {}
+        return result
+
+
+def record(
+    run: PathLike,
+    out: PathLike,
+    /,
+    *,
+    episodes: int = 10,
+    seed: int = 0,
+    sample: bool = False,
+    rewards: bool = True,
+    device: str = "cpu",
+    **settings: Any,
+) -> dict[str, Any]:
+    """Writes a policy's episodes to a `.parquet` or `.csv` file, or as Parquet into a new folder.
+
+    Returns their `mean` return, `ci95`, `episodes`, `steps` and the `file`. Other keywords are those of `evaluate`.
+    """
+    from ..actors import recording  # imports Arrow
+
+    path = Path(out)
+    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        raise UserError(f"{path} exists already. Choose another --out.")
+    if path.suffix and path.suffix.lower() not in (".parquet", ".csv") and not path.is_dir():
+        raise UserError(f"{path} must end in .parquet or .csv, or be a folder's name.")
+    file = path if path.suffix and not path.is_dir() else path / "episodes.parquet"
+    with in_its_task(run, episodes, device, settings) as (policy, task):
+        if not isinstance(task, EnvTask):
+            raise UserError("This run is of a board game. Record its games with: offbook arena --record FILE")
+        return recording.record(policy, task, file, episodes, seed, sample, rewards) | {"file": str(file)}
+
+
+@contextmanager
+def in_its_task(
+    run: PathLike, episodes: int, device: str, settings: dict[str, Any]
+) -> Iterator[tuple[SavedPolicy, Task]]:
+    """A run's policy, and the run's own copy of its environment with those settings changed."""
     changes = sources.flatten(settings.items(), "The call")
     config.check_known(changes, EnvSettings, "the environment")
     if episodes < 1:
-        raise UserError("An evaluation needs at least one episode.")
-    if video is not None:
-        film.check_film(Path(video))
+        raise UserError("That needs at least one episode.")
     policy = load_policy(run, device)
     assert policy.checkpoint is not None
     kept = kept_code.of_checkpoint(policy.checkpoint)
@@ -55,16 +104,7 @@ def evaluate(
                 f"env={flat['env']}"
             )
     with code.active():
-        task = evaluation.task_for(policy, config.validate(EnvSettings, flat))
-        if video is not None:
-            film.film(policy, task, Path(video), episodes, seed, sample)
-        result = evaluation.evaluate(policy, episodes, simulations, seed, sample, task)
-        if isinstance(task, EnvTask) and task.has_model and not policy.snapshot.architecture.memory:
-            from .tabular import exact_evaluation  # imports Numba and SciPy
-
-            exact = exact_evaluation(policy, task, evaluation.free_index(policy), sample)
-            result |= {"exact": exact} if exact else {}
-        return result
+        yield policy, evaluation.task_for(policy, config.validate(EnvSettings, flat))
 
 
 def export(run: PathLike, out: PathLike, format: str = "onnx") -> str:

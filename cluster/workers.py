@@ -17,7 +17,7 @@ from ..actors.evaluation import Evaluator, Result
 from ..actors.loop import Actor
 from ..actors.saved import SavedPolicy
 from ..core import chunks
-from ..core.checkpoints import LEARNER, POLICY
+from ..core.checkpoints import LEARNER, POLICY, REWARD
 from ..core.code import explain, short
 from ..core.devices import set_threads
 from ..core.errors import ActorCrash, ActorError, StoreLost, notice
@@ -205,7 +205,7 @@ class EvaluationWorker:
 
 class LearnerWorker:
     def __init__(self, job: Job, origin: Origin) -> None:
-        self.learner = Learner(job.settings, job.architecture, job.device, origin.weights)
+        self.learner = Learner(job.settings, job.architecture, job.device, origin.weights, job.given.reward)
         if self.learner.staged and origin.inputs is not None:
             self.learner.staged.begin(origin.inputs)
         pack(self.learner.algorithm.state())  # if a user's algorithm cannot be saved, it is best known before it trains
@@ -223,6 +223,10 @@ class LearnerWorker:
     def refill(self, entries: list[Entry]) -> None:
         for position, data in entries:
             self.learner.add(position, chunks.decode(data))
+
+    def hear(self, labels: dict[str, Any]) -> None:
+        assert self.learner.rewards and self.learner.rewards.preferences
+        self.learner.rewards.preferences.hear(labels)
 
     def start(self) -> Report:
         if self._state is not None:
@@ -314,4 +318,5 @@ class LearnerWorker:
     def save(self) -> Saved:
         learner = self.learner
         files = {POLICY: learner.snapshot().encode(), LEARNER: pack(learner.state())}
+        files |= {REWARD: pack(reward)} if (reward := learner.reward()) else {}
         return Saved(self.report(), files, learner.replayed)

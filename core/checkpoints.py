@@ -17,6 +17,7 @@ FORMAT = 1
 MANIFEST = "checkpoint.json"
 POLICY = "policy.safetensors"
 LEARNER = "learner.safetensors"
+REWARD = "reward.safetensors"  # only where one was learned, or trained on
 EVALUATIONS = "evaluations.jsonl"
 BEST = "best"  # RUN/best names a run's best checkpoint
 
@@ -34,7 +35,7 @@ def write_atomically(path: Path, data: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _sync(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     """Makes its list of names last through a power cut."""
     descriptor = os.open(folder, os.O_RDONLY)
     with suppress(OSError):  # not every file system can
@@ -81,11 +82,11 @@ class Checkpoint:
         try:
             for name, data in (files | {MANIFEST: signed}).items():
                 write_atomically(partial / name, data)
-            _sync(partial)
+            sync_folder(partial)
             partial.rename(path)
         finally:
             shutil.rmtree(partial, ignore_errors=True)  # on a full disk, it would stand in the way of the next try
-        _sync(path.parent)  # before any older one is deleted
+        sync_folder(path.parent)  # before any older one is deleted
         return Checkpoint(path, manifest)
 
     @staticmethod

@@ -16,7 +16,7 @@ from .memory import Kind, Memory
 from .normaliser import Normaliser, is_standardised
 from .own_trunk import OwnTrunk
 from .settings import Frozen, NetworkSettings, Precision
-from .spaces import Spaces
+from .spaces import Observations, Spaces
 from .tiled import TiledModule
 from .trunks import build_trunk
 from .world_model import ModelSettings, WorldModel
@@ -67,6 +67,26 @@ def member_of(weight: str) -> str:
     return first if (first := weight.partition(".")[0]) in MEMBERS else "supervised"
 
 
+def input_scales(spaces: Spaces, normalised: bool) -> list[float]:
+    """What each block is multiplied by. It brings bytes to between 0 and 1, unless they are standardised."""
+    observations = spaces.observations
+    return [
+        1.0
+        if block.dtype != "uint8" or spaces.game or (normalised and is_standardised(block, observations))
+        else 1 / block.peak
+        for block in observations.blocks
+    ]
+
+
+def blocks_of(space: Observations, observations: torch.Tensor) -> list[torch.Tensor]:
+    if not space.parts:
+        return [observations]
+    return [
+        observations[:, span].view(getattr(torch, block.dtype)).unflatten(1, block.shape)
+        for block, span in zip(space.blocks, space.spans, strict=True)
+    ]
+
+
 class Network(nn.Module):
     """Maps observations [batch, ...], as they are stored, to one float32 tensor [batch, outputs].
 
@@ -86,14 +106,7 @@ class Network(nn.Module):
         self.in_bfloat16 = False
         observations, actions = architecture.spaces.observations, architecture.spaces.actions
         self.normaliser = Normaliser(observations) if architecture.normalise else None
-        as_they_are = [
-            architecture.spaces.game or (architecture.normalise and is_standardised(block, observations))
-            for block in observations.blocks
-        ]
-        scales = [
-            1.0 if kept or block.dtype != "uint8" else 1 / block.peak
-            for block, kept in zip(observations.blocks, as_they_are, strict=True)
-        ]
+        scales = input_scales(architecture.spaces, architecture.normalise)
         self.trunk, self.features = build_trunk(architecture.network, observations, scales, architecture.cell_moves)
         self.memory = self.value_memory = self.value_trunk = None
         if kind := architecture.memory:
@@ -165,13 +178,7 @@ class Network(nn.Module):
         return function if self.architecture.network.trunk or self.architecture.memory else Graphed(function)
 
     def blocks_of(self, observations: torch.Tensor) -> list[torch.Tensor]:
-        space = self.architecture.spaces.observations
-        if not space.parts:
-            return [observations]
-        return [
-            observations[:, span].view(getattr(torch, block.dtype)).unflatten(1, block.shape)
-            for block, span in zip(space.blocks, space.spans, strict=True)
-        ]
+        return blocks_of(self.architecture.spaces.observations, observations)
 
     def _normalised(self, blocks: list[torch.Tensor]) -> list[torch.Tensor]:
         return blocks if self.normaliser is None else self.normaliser(blocks)

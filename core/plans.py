@@ -14,6 +14,7 @@ class Plan:
     on_policy: bool = False  # an update takes one chunk from every actor, and nothing is replayed
     whole_episodes: bool = False  # each copy goes on past `rollout`, to the end of its episode
     self_contained: bool = False  # off-policy: a chunk makes sense without earlier ones, as on-policy it always does
+    offline: bool = False  # nobody acts: the replay holds `demonstrations`, and a step is a sample drawn from it
     searches: bool = True  # a game's moves come from a search. Otherwise from AlphaGo's policy networks
     updates_per_step: float = 0.0  # off-policy: calls of the algorithm's `update` that a step earns
     learning_starts: int = 0  # off-policy: steps that earn no updates

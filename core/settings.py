@@ -24,6 +24,7 @@ Arguments = dict[str, Any]
 Resources = dict[str, NonNegativeFloat]
 Call = str | Annotated[dict[str, Arguments], Field(min_length=1, max_length=1)]  # NAME, or {NAME: {argument: value}}
 
+PREFERENCES, PERSON, SYNTHETIC = "preferences", "person", "synthetic"
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -120,6 +121,28 @@ class AtariSettings(Frozen):
     """To between -1 and 1, for learning only"""
 
 
+class PreferenceSettings(Frozen):
+    teacher: str = PERSON
+    """Who ranks clips: a `person`, with `offbook label`; `synthetic`, by the environment's reward; or a synthetic one
+    by your `file.py:function` of an observation, an action and the next observation"""
+    labels_from: str | None = None
+    """A run whose person's answers this one begins with"""
+    comparisons: int = Field(500, ge=1, le=100_000)
+    """That a synthetic teacher makes: a tenth at once, and the rest over the first 70% of the budget"""
+    noise: Fraction = 0.0
+    """The share of those that it answers at random"""
+    clip_steps: int = Field(25, ge=1, le=1000)
+    """The length of a clip"""
+    members: int = Field(3, ge=1, le=32)
+    """Of the ensemble of reward networks"""
+    hidden: tuple[Width, ...] = Field((64, 64), max_length=64)
+    """The dense layers of each"""
+    learning_rate: PositiveFloat = 1e-3
+    """Theirs"""
+    updates: PositiveInt = 100
+    """Of 32 pairs each, whenever there are new answers"""
+
+
 class NetworkSettings(Frozen):
     kind: Literal["mlp", "cnn", "resnet", "residual-mlp"] = "mlp"
     """The built-in trunk"""
@@ -164,7 +187,10 @@ class EnvSettings(Frozen):
 
 class RunSettings(EnvSettings):
     # Stored weights and replay depend on these, so a resumed run cannot change them.
-    FIXED: ClassVar[tuple[str, ...]] = ("env", "algorithm", "seed", "network", "atari", "start_from", "muon")
+    FIXED: ClassVar[tuple[str, ...]] = (
+        *("env", "algorithm", "seed", "network", "atari", "start_from", "muon", "reward"),
+        *(f"preferences.{name}" for name in ("teacher", "labels_from", "members", "hidden")),
+    )
     STAGES: ClassVar[tuple[str, ...]] = ()  # nor the group of settings of a stage that is over
 
     algorithm: str
@@ -173,6 +199,9 @@ class RunSettings(EnvSettings):
     """Of the weights, the environments and all sampling"""
     start_from: str | None = None
     """A run or a checkpoint whose weights this run begins with"""
+    reward: str | None = None
+    """Trains on a [learned reward](rewards.md) and not the environment's: a run that holds one, or `preferences`"""
+    preferences: PreferenceSettings = PreferenceSettings()
     actors: int | None = Field(None, ge=0, le=4096)
     """Ray actors. 0 runs everything in one process, without Ray. Null suits the machine and the environment's speed"""
     device: str = "auto"
@@ -223,3 +252,16 @@ class RunSettings(EnvSettings):
     @property
     def environment(self) -> EnvSettings:
         return EnvSettings(**{name: getattr(self, name) for name in EnvSettings.model_fields})
+
+
+class LogSettings(RunSettings):
+    """Of an algorithm that can learn from a file of steps. It also has a `replay_capacity`."""
+
+    FIXED = (*RunSettings.FIXED, "demonstrations", "scaled_actions")
+    NEEDS: ClassVar[tuple[str, ...]] = ("outcomes",)  # of that file, beside observations and actions; or "rewards"
+    LEAST_UPDATES: ClassVar[int] = 1024  # of a run on that file, if it is given no budget
+
+    demonstrations: str | None = None
+    """A [file or folder](demonstrations.md) of steps to learn from, with no actors"""
+    scaled_actions: bool | None = None
+    """Its Box actions have -1 and 1 as their bounds. Null is true only of what RLlib has sampled"""

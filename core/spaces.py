@@ -280,6 +280,23 @@ class Actions(_Space):
         top = np.where(ceiling, high, bottom + 2)
         return (top + bottom) / 2, (top - bottom) / 2, low, high
 
+    def impossible(self, given: np.ndarray) -> np.ndarray:
+        """[batch]: which of the actions [batch, elements], in the environment's own units, are outside the space."""
+        low = np.array(self.low)
+        if self.discrete:
+            return ~((low <= given) & (given < low + self.choices) & (given == given.round())).all(1)
+        slack = 1e-4 * self.scaling[1]  # a bound may have been written with few digits
+        return ~((low - slack <= given) & (given <= self.high + slack) & np.isfinite(given)).all(1)
+
+    def from_env(self, given: np.ndarray) -> np.ndarray:
+        """The inverse of `to_env`."""
+        given = given.reshape(len(given), -1)
+        if self.discrete:
+            chosen = (given - np.array(self.low)).astype(np.int64)
+            return chosen if self.multiple else chosen[:, 0]
+        centre, radius, *_ = self.scaling
+        return ((given - centre) / np.where(radius > 0, radius, 1)).astype(np.float32)
+
     def to_env(self, chosen: np.ndarray) -> np.ndarray:
         """A batch of a policy's choices, in the environment's own units."""
         if self.kind == "Discrete":

@@ -93,8 +93,8 @@ def tried_game(settings: EnvSettings) -> Game:
     return game
 
 
-def find_task(settings: EnvSettings, index: int = 0) -> Task:
-    """It plays a few steps of one copy, to learn its spaces, its masks and its speed."""
+def find_task(settings: EnvSettings, index: int = 0, steps: bool = True) -> Task:
+    """It plays a few steps of one copy, or only resets it, to learn its spaces, its masks and its speed."""
     name = settings.env
     recipe = None if is_game(name) else Recipe.find(settings)
     if settings.atari != AtariSettings() and not (recipe and is_native_atari(recipe)):
@@ -108,7 +108,7 @@ def find_task(settings: EnvSettings, index: int = 0) -> Task:
             return EnvTask(recipe, batch.spaces, Pace())
     with warnings.catch_warnings(action="ignore"), on_trial(recipe, index) as trial:
         end = time.monotonic() + _TRIAL_SECONDS
-        for _ in itertools.islice(trial.play(np.random.default_rng(0)), 2 * _TRIAL_STEPS):
+        for _ in itertools.islice(trial.play(np.random.default_rng(0)), 2 * _TRIAL_STEPS if steps else 1):
             if trial.steps >= _TRIAL_STEPS or (trial.steps > 1 and time.monotonic() > end):
                 break
         return EnvTask(recipe, trial.spaces, trial.pace, has_model(trial.env))

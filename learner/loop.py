@@ -36,12 +36,15 @@ class Learner:
         architecture: Architecture,
         device: torch.device,
         start: dict[str, Any] | None = None,
+        reward: dict[str, Any] | None = None,
     ) -> None:
-        """`start` holds weights to begin with: all of the network's, or some."""
+        """`start` holds weights to begin with: all of the network's, or some. `reward` is another run's."""
         module, spaces = find_algorithm(settings.algorithm), architecture.spaces
         self.settings, self.plan = settings, module.plan(settings, spaces)
         check_memory(self.plan.replay_bytes)
         self.rng = np.random.default_rng(np.random.SeedSequence(settings.seed, spawn_key=(0,)))
+        self._recent = max(RECENT_EPISODES, self.plan.copies)
+        self.rewards = None
         with torch.random.fork_rng(devices=[]):  # weights are drawn on the CPU
             torch.default_generator.manual_seed(int(self.rng.integers(2**63)))
             self.network = Network(architecture).place(device, settings.precision)
@@ -51,6 +54,10 @@ class Learner:
             )  # for any copy that the algorithm makes
             self.algorithm = module.Algorithm(settings, self.network, self.optimiser, self.rng)
             load_weights(self.network, self.network.state_dict() | (start or {}))  # over any that it has drawn anew
+            if settings.reward:
+                from .rewards.relabelling import Relabeller  # imports Numba, which takes a while
+
+                self.rewards = Relabeller(settings, spaces, reward, self._recent, device, self.rng)
         self._replay = getattr(self.algorithm, "replay", None)
         self.staged = self.algorithm if isinstance(self.algorithm, Staged) else None
         self.intake = Intake(self.plan)
@@ -60,7 +67,6 @@ class Learner:
         self._owed = 0.0  # updates that the steps taken have earned, less those made
         self._unsent = 0  # updates since the last snapshot
         self._held: deque[tuple[int, int]] = deque()  # for each chunk in the replay: its position, its first row
-        self._recent = max(RECENT_EPISODES, self.plan.copies)
         self._latest: Metrics = {}
         self._acting: tuple[Network | None, dict[str, Any]] = None, {}  # with its live weights
         self._ladder = None
@@ -93,7 +99,9 @@ class Learner:
             self._ladder.advance(self.tally.spent.get("rating", 0))
             self.tally.spend("rating", time.perf_counter() - began)
             return True
-        if self.staged and self.staged.busy:
+        if self.rewards and self.rewards.work(self._replay, self._progress(), self.tally.seconds, self.tally.env_steps):
+            return True
+        if self.plan.offline or (self.staged and self.staged.busy):
             self._update(0)
             return True
         if self.owes_updates:
@@ -104,7 +112,7 @@ class Learner:
             return False
         steps = 0
         for position, chunk in self.intake.take():
-            self.add(position, chunk)
+            self.add(position, chunk, new=True)
             self.tally.count(chunk, self._recent, len(self.intake.roster) or 1)
             self._latest["policy_lag"] = self.version - chunk.stamp.version
             steps += chunk.steps
@@ -115,12 +123,12 @@ class Learner:
             self._owed += earning * self.plan.updates_per_step
         return True
 
-    def add(self, position: int, chunk: Chunk) -> None:
+    def add(self, position: int, chunk: Chunk, new: bool = False) -> None:
         self.position = max(self.position, position)
         if not chunk.steps:
             return
         first = (replay := self._replay) is not None and replay.total
-        self.algorithm.add(chunk)
+        self.algorithm.add(self.rewards.relabelled(chunk, new) if self.rewards else chunk)
         if replay is not None and replay.total > first:
             self._held.append((position, first))
             while len(self._held) > 1 and self._held[1][1] <= first - replay.capacity:
@@ -135,7 +143,7 @@ class Learner:
         self.optimiser.follow_schedule(progress)
         began = time.perf_counter()
         steps, updates, metrics = self.staged.work() if self.staged else (0, *self.algorithm.update(progress))
-        self.tally.env_steps += steps
+        self.tally.env_steps += int(updates * self.plan.batch_size) if self.plan.offline else steps
         self.tally.spend("learning", time.perf_counter() - began)
         self.tally.updates += updates
         self._latest |= metrics | {"learning_rate": self.optimiser.learning_rate}
@@ -146,7 +154,8 @@ class Learner:
     def metrics(self) -> dict[str, Any]:
         row = self.tally.metrics(self.network.architecture.spaces.game) | {"version": self.version}
         row |= (self._ladder.metrics if self._ladder else {}) | (self.staged.figures if self.staged else {})
-        if self.plan.batch_size and self.tally.env_steps:
+        row |= self.rewards.metrics if self.rewards else {}
+        if self.plan.batch_size and self.tally.env_steps and not self.plan.offline:
             row["replay_ratio"] = self.tally.updates * self.plan.batch_size / self.tally.env_steps
         if self._replay is not None:
             row["replay_size"] = len(self._replay)
@@ -169,6 +178,11 @@ class Learner:
         facts = self.version, self._environment, self.plan.copies, settings.gamma
         return Snapshot(*facts, network.architecture, policy, self._acting[1])
 
+    def reward(self) -> dict[str, Any] | None:
+        """The state of the one that it has learned, or trains on."""
+        reward = self.rewards.reward if self.rewards else getattr(self.algorithm, "learned_reward", None)
+        return reward.state() if reward else None
+
     @property
     def replayed(self) -> tuple[int, int]:
         """The first and last positions in the log that a restored learner needs again: none, if first > last."""
@@ -181,6 +195,7 @@ class Learner:
             "algorithm": self.algorithm.state(),
             "rng": self.rng.bit_generator.state,
             "ladder": self._ladder and self._ladder.state(),
+            "rewards": self.rewards and self.rewards.state(),
             "tally": asdict(self.tally),
             "pace": [self.version, self.position, self._owed, self._unsent],
             "first_row": self._held[0][1] if self._held else 0,
@@ -190,6 +205,8 @@ class Learner:
         """To restore: call this, `add` the chunks that `replayed` named, then `load`."""
         if self._replay is not None:
             self._replay.total = state["first_row"]
+        if self.rewards:
+            self.rewards.load(state["rewards"])
 
     def load(self, state: dict[str, Any]) -> None:
         load_weights(self.network, state["network"])

@@ -1,17 +1,37 @@
-"""The exact, tabular and linear algorithms, and the settings that each has."""
+"""The algorithms' names, and the settings of the exact, tabular and linear ones. It imports no torch."""
 
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from ..core.settings import Fraction, RunSettings
+from ..core.settings import Fraction, RunSettings, Width
+
+ALGORITHMS = (
+    "a2c",
+    "alphago",
+    "alphazero",
+    "bc",
+    "ddpg",
+    "dqn",
+    "impala",
+    "iq-learn",
+    "muzero",
+    "ppo",
+    "reinforce",
+    "sac",
+    "td3",
+    "trpo",
+)
 
 Tiles = Annotated[int, Field(ge=1, le=2**22)]
 Policy = str | list[int] | list[list[float]] | None
 
 
 class Settings(RunSettings):
-    FIXED = ("env", "algorithm", "seed", "features", "tiles", "tilings", "low", "high", "values", "policy", "gamma")
+    FIXED = (
+        *("env", "algorithm", "seed", "features", "tiles", "tilings", "low", "high", "values", "policy", "gamma"),
+        *("reward", "demonstrations", "hidden"),
+    )
 
     actors: int | None = Field(0, ge=0, le=4096)
     features: str = "table"
@@ -41,7 +61,7 @@ class Settings(RunSettings):
     target_epsilon: Fraction | None = None
     """That of the policy that is learned about, if it is another. 0 is the greedy one"""
     policy: Policy = None
-    """The policy to predict: `uniform`, a run, `file.py:function`, or a list with an entry for each state"""
+    """To predict, or to explain: `uniform`, a run, `file.py:function`, or a list with an entry for each state"""
     behaviour: Policy = None
     """The policy to act by, if it is another, given in the same way"""
     values: Literal["state", "action"] = "state"
@@ -67,6 +87,12 @@ class Settings(RunSettings):
     """Of each evaluation of a policy. Null solves for its values"""
     tolerance: PositiveFloat = 1e-7
     """Sweeps end when every value is this near to the optimum"""
+    demonstrations: str | None = None
+    """A [file or folder](demonstrations.md) of the expert's steps"""
+    hidden: tuple[Width, ...] = Field((), max_length=8)
+    """Layers of tanh units between the features and the reward. With none it is linear"""
+    penalty: NonNegativeFloat = 0.1
+    """On the absolute sum of the reward's weights"""
 
     @property
     def unused(self) -> set[str]:
@@ -77,11 +103,13 @@ class Method(NamedTuple):
     kind: str  # "exact", or the name of its update in `arrays`
     keys: str  # its settings, beside the shared ones
     fixed: dict[str, Any] = {}  # noqa: RUF012  # what makes it a case of its kind
+    inverse: bool = False  # it recovers a reward
 
 
 _SHARED = "env env_args wrappers max_episode_steps first_index algorithm seed faults "
 _SHARED += "checkpoint_seconds callbacks stop evaluation gamma"
-_CODED = "features tiles tilings low high initial_value "
+_FEATURES = "features tiles tilings low high "
+_CODED = _FEATURES + "initial_value "
 _STEPPED = "step_size final_step_size "
 _CONTROL = _STEPPED + "epsilon final_epsilon exploring_starts "
 _PREDICTION = "policy behaviour exploring_starts "
@@ -92,6 +120,8 @@ METHODS = {
     "policy-evaluation": Method("exact", "policy sweeps"),
     "policy-iteration": Method("exact", "sweeps tolerance"),
     "value-iteration": Method("exact", "tolerance", {"sweeps": 1}),
+    "lp-irl": Method("exact", _FEATURES + "policy penalty", inverse=True),
+    "maxent-irl": Method("exact", _FEATURES + "policy demonstrations hidden", inverse=True),
     "mc-prediction": Method("MONTE_CARLO", _CODED + _STEPPED + _PREDICTION + "values visits sampling"),
     "mc-control": Method("MONTE_CARLO", _CODED + _CONTROL + "target_epsilon behaviour visits sampling"),
     "td": Method("TD", _CODED + _STEPPED + _PREDICTION),
@@ -110,4 +140,5 @@ METHODS = {
 
 
 def unused_by(algorithm: str) -> set[str]:
-    return Settings.model_fields.keys() - {*_SHARED.split(), *METHODS[algorithm].keys.split()}
+    method = METHODS[algorithm]
+    return Settings.model_fields.keys() - {*_SHARED.split(), *method.keys.split(), *["reward"] * (not method.inverse)}

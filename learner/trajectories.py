@@ -107,6 +107,11 @@ class Trajectories(Table):
     def set_priorities(self, slots: np.ndarray, values: np.ndarray) -> None:
         priorities.set_priorities(self._tree, slots, values.astype(np.float64))
 
+    def around(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The slots [batch, stack] of the observations before and after those steps."""
+        rows = self.columns["start"], self.columns["terminated"], self.columns["reward"]
+        return _follow(self._previous, self._next, *rows, slots, self.space.stack, 1, 1.0)[:2]
+
     def sample(self, batches: int, size: int, steps: int, gamma: float, rng: np.random.Generator) -> Transitions:
         """Batch after batch, in proportion to priority: each has one sample from each of `size` equal strata."""
         slots = priorities.find(self._tree, ((np.arange(size) + rng.random((batches, size))) / size).ravel())

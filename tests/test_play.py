@@ -112,7 +112,9 @@ def test_the_command_serves_its_own_page_alone_refuses_bad_moves_and_ends_on_ctr
         address = re.search(r"http://127\.0\.0\.1:\d+/", server.stdout.readline())[0]
 
         def ask(body, **headers):
-            return requests.post(address + "position", json=body, headers=headers, timeout=30)
+            return requests.post(
+                address + "position", json=body, headers={"Origin": address[:-1]} | headers, timeout=30
+            )
 
         assert ask({"moves": [0, 3, 1, 4], "simulations": 50}).json()["analysis"]["move"] == 2
         assert "Move 2 (0) is not legal" in ask({"moves": [0, 0]}).json()["error"]

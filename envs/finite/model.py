@@ -165,6 +165,19 @@ class Model:
         vars(other).pop("starts", None)
         return other
 
+    def paying(self, reward: np.ndarray) -> "Model":
+        """The same model with another reward for each outcome. A terminal state still pays nothing."""
+        other = copy.copy(self)
+        other.reward = np.where(self.terminal[self.source], 0, reward).astype(np.float64)
+        for name in ("rewards", "digest"):
+            vars(other).pop(name, None)
+        return other
+
+    @property
+    def source(self) -> np.ndarray:
+        """The state that each outcome is from."""
+        return np.arange(self.states).repeat(np.diff(self.offsets[:: self.actions]))
+
     def as_env(self) -> Any:
         """A Gymnasium environment."""
         from .env import ModelEnv

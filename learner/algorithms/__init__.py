@@ -15,24 +15,9 @@ from ...core.networks import Architecture, Network
 from ...core.plans import Plan
 from ...core.settings import RunSettings
 from ...core.spaces import Spaces
-from ..methods import METHODS
+from ..methods import ALGORITHMS, METHODS
 from ..optimiser import Adam
 from ..replay import Table
-
-ALGORITHMS = (
-    "a2c",
-    "alphago",
-    "alphazero",
-    "ddpg",
-    "dqn",
-    "impala",
-    "muzero",
-    "ppo",
-    "reinforce",
-    "sac",
-    "td3",
-    "trpo",
-)
 
 # Tensors are read, and functions called, only when they are reported. That spares a GPU the wait.
 Metrics = dict[str, torch.Tensor | float | Callable[[], float]]
@@ -101,7 +86,7 @@ class AlgorithmModule(Protocol):
 
 def find_algorithm(name: str) -> AlgorithmModule:
     if name in ALGORITHMS:
-        return cast(AlgorithmModule, importlib.import_module(f".{name}", __name__))
+        return cast(AlgorithmModule, importlib.import_module(f".{source_of(name).stem}", __name__))
     if not name.endswith(".py"):
         choices = f"There are {', '.join([*ALGORITHMS, *METHODS])}, or name a file of your own: algorithm=my_ppo.py"
         raise UserError(f"Unknown algorithm '{name}'.{suggest(name, [*ALGORITHMS, *METHODS])} {choices}.")
@@ -124,4 +109,4 @@ def source_of(name: str) -> Path:
     """A built-in algorithm's file."""
     if name not in ALGORITHMS:
         raise UserError(f"'{name}' cannot be copied.{suggest(name, ALGORITHMS)} These can: {', '.join(ALGORITHMS)}.")
-    return Path(__file__).with_name(f"{name}.py")
+    return Path(__file__).with_name(f"{name.replace('-', '_')}.py")

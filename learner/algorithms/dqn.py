@@ -2,11 +2,12 @@
 
 import copy
 import math
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch.nn import functional
 
 from ...core.chunks import Chunk
@@ -15,7 +16,7 @@ from ...core.errors import UserError
 from ...core.networks import Architecture, Network
 from ...core.packing import load_weights
 from ...core.plans import Plan
-from ...core.settings import Copies, Fraction, RunSettings
+from ...core.settings import Copies, Fraction, LogSettings
 from ...core.spaces import Spaces
 from ..optimiser import Adam
 from ..replay import rows_in_2_gb
@@ -28,9 +29,11 @@ MOST_COMBINATIONS = 4096
 OPEN_ENDED_UPDATES = 100_000  # stands in for the budget in schedules, if the run has none
 
 
-class Settings(RunSettings):
+class Settings(LogSettings):
+    NEEDS = ("outcomes", "rewards")
+    LEAST_UPDATES = 8192
     FIXED = (
-        *RunSettings.FIXED,
+        *LogSettings.FIXED,
         "dueling",
         "normalise_observations",
         "replay_capacity",
@@ -64,6 +67,9 @@ class Settings(RunSettings):
     policy: str | None = None
     """`uniform` or a run: actors follow it, and its values are learned. `expected-sarsa`, `mse` and no priorities are
     then the defaults"""
+    conservative: NonNegativeFloat = 0.0
+    """The weight of a penalty on the values of actions that were not taken. With `demonstrations` the default is 1,
+    with `n_step=1` and no priorities"""
     double: bool = True
     """The online network chooses the next action, and the target network values it"""
     dueling: bool = True
@@ -91,11 +97,12 @@ class Settings(RunSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _for_prediction(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """Any other loss, or priorities, would lead to something else than the mean return."""
-        return (
-            {"target": "expected-sarsa", "loss": "mse", "prioritised": False} | given if given.get("policy") else given
-        )
+    def _for_other_policies(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if given.get("policy"):  # any other loss, or priorities, would lead to something else than the mean return
+            given = {"target": "expected-sarsa", "loss": "mse", "prioritised": False} | given
+        if given.get("demonstrations"):  # a longer target would be of the policy that made them
+            given = {"conservative": float(not given.get("policy")), "n_step": 1, "prioritised": False} | given
+        return given
 
 
 def defaults(spaces: Spaces) -> dict[str, Any]:
@@ -136,6 +143,9 @@ def architecture(settings: Settings, spaces: Spaces) -> Architecture:
 def plan(settings: Settings, spaces: Spaces) -> Plan:
     if settings.policy and (settings.target == "q-learning" or spaces.actions.multiple):
         raise UserError("To predict a policy's values takes Discrete actions, and a target other than q-learning.")
+    if settings.demonstrations:  # the replay is as large as they are, however small a rollout would find that
+        planned = replay_plan(settings.model_copy(update={"envs": 0}), spaces, settings.prefetch)
+        return replace(planned, copies=settings.envs, offline=True)
     return replay_plan(settings, spaces, settings.prefetch)
 
 
@@ -145,11 +155,11 @@ class Algorithm:
         self.spaces = network.architecture.spaces
         self.target = copy.deepcopy(network).eval().requires_grad_(False)
         self.replay = Trajectories(self.spaces.observations, settings.replay_capacity, network.device)
-        self._updates = 0
+        self._updates, self._actions = 0, math.prod(self.spaces.actions.choices)
         self._steps = network.graphed(self._gradient_steps)
 
     def add(self, chunk: Chunk) -> None:
-        self.replay.add(chunk, self._priority(chunk.columns["error"]))
+        self.replay.add(chunk, self._priority(chunk.columns.get("error", np.ones(len(chunk.columns["start"])))))
 
     def _priority(self, error: np.ndarray) -> np.ndarray:
         return (
@@ -197,8 +207,10 @@ class Algorithm:
         values, losses = [], []
         batches = (column.chunk(self.settings.prefetch) for column in (before, action, targets, weights))
         for observation, taken, target, weight in zip(*batches, strict=True):
-            q = self.network(observation).gather(1, taken).squeeze(1)
+            q = (every := self.network(observation)).gather(1, taken).squeeze(1)
             loss = loss_function(q, target, reduction="none") * weight
+            if conservative := self.settings.conservative:  # Kumar and others, 2020
+                loss = loss + conservative * weight * (every[:, : self._actions].logsumexp(1) - q)
             self.optimiser.minimise(loss.mean())
             values.append(q.detach())
             losses.append(loss.detach())

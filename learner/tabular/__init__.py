@@ -26,12 +26,13 @@ from .functions import (
     sarsa,
     td,
 )
+from .inverse import Recovered, lp_irl, maxent_irl
 from .projections import batch_mc, batch_td, best_weights, td_fixed_point, value_error
 from .results import Learned
 
 __all__ = [
-    "Learned", "Solution", "action_values", "actor_critic", "batch_mc", "batch_td", "best_weights", "dpg", "dyna_q",
-    "dyna_q_plus", "evaluate_policy", "expected_sarsa", "feature_matrix", "learn", "lstd", "mc_control",
-    "mc_prediction", "on_policy_distribution", "policy_iteration", "q_learning", "q_planning", "reinforce",
-    "return_variance", "sarsa", "td", "td_fixed_point", "value_error", "value_iteration",
+    "Learned", "Recovered", "Solution", "action_values", "actor_critic", "batch_mc", "batch_td", "best_weights", "dpg",
+    "dyna_q", "dyna_q_plus", "evaluate_policy", "expected_sarsa", "feature_matrix", "learn", "lp_irl", "lstd",
+    "maxent_irl", "mc_control", "mc_prediction", "on_policy_distribution", "policy_iteration", "q_learning",
+    "q_planning", "reinforce", "return_variance", "sarsa", "td", "td_fixed_point", "value_error", "value_iteration",
 ]  # fmt: skip

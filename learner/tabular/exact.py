@@ -85,7 +85,7 @@ def return_variance(model: Model, policy: Any = None, gamma: float | None = None
     gamma, values, chain = discount(model, gamma), evaluate_policy(model, policy, gamma), Chain.of(model, policy)
     known = np.nan_to_num(values)
     error = model.reward + gamma * np.where(model.terminated, 0, known[model.next_state])
-    error -= known.repeat(np.diff(model.offsets[:: model.actions]))
+    error -= known[model.source]
     variance = _checked(model, chain.total((chain.policy * model.expected(error**2)).sum(1), gamma**2))
     return np.where(np.isnan(values), np.nan, variance.clip(0))
 

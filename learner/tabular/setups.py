@@ -30,15 +30,16 @@ class Setup:
     def __init__(self, problem: Problem, given: dict[str, Any], objects: dict[str, Any]) -> None:
         self.problem, self._objects = problem, objects
         self.algorithm, self.method = given["algorithm"], METHODS[given["algorithm"]]
-        self.settings = self._with(given, {"gamma": problem.gamma})
-        self.predicts = self.algorithm in _PREDICTIONS or self.given("policy") is not None
+        gamma = 0.99 if self.method.inverse and problem.gamma == 1 else problem.gamma
+        self.settings = self._with(given, {"gamma": gamma})
+        self.predicts = self.algorithm in _PREDICTIONS or (self.given("policy") is not None and not self.method.inverse)
         kind, keys = self.method.kind, self.method.keys.split()
         self.action_values = kind in ("SARSA", "EXPECTED") or self.algorithm == "mc-control"
         self.action_values |= self.settings.values == "action"
         self._check_actions()
         if kind == "exact" or self.option("exploring_starts"):
             self._check_model()
-        defaults = {"gamma": problem.gamma} | self._coding_defaults(given.get("features"), "features" in keys)
+        defaults = {"gamma": gamma} | self._coding_defaults(given.get("features"), "features" in keys)
         self.settings = self._with(given, defaults)
         self.table, self.coding = problem.table, self._coding()
         if not self.coding.function and self.settings.features != "table":

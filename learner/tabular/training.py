@@ -15,6 +15,7 @@ from ...core.errors import UserError
 from ...core.networks import ILLEGAL, Architecture
 from ...core.settings import NetworkSettings
 from ...core.snapshots import Snapshot
+from ..rewards import Reward
 from ..tally import GROWTH, RECENT_EPISODES, Tally
 from . import chains, exact
 from .learners import NEVER, Learner
@@ -31,7 +32,9 @@ def architecture_of(setup: Setup) -> tuple[Architecture, dict[str, tuple[int, ..
     """With its weights' shapes. Where it can, it has a table in the place of the user's code."""
     coding, size = setup.coding, setup.size
     if setup.table is not None and (
-        coding.function or (setup.predicts and (setup.action_values or isinstance(setup.target, np.ndarray)))
+        coding.function
+        or setup.method.inverse
+        or (setup.predicts and (setup.action_values or isinstance(setup.target, np.ndarray)))
     ):
         coding, size = setup.table, math.prod(setup.table.counts)
     by_value = setup.action_values and not setup.predicts
@@ -42,7 +45,7 @@ def architecture_of(setup: Setup) -> tuple[Architecture, dict[str, tuple[int, ..
     return architecture, {"weights": (size, outputs), "bias": (outputs,)}
 
 
-def _logits(probabilities: np.ndarray) -> np.ndarray:
+def logits_of(probabilities: np.ndarray) -> np.ndarray:
     return np.log(probabilities, out=np.full(probabilities.shape, ILLEGAL), where=probabilities > 0)
 
 
@@ -84,14 +87,20 @@ class Training:
         problem = self.setup.problem
         known = problem.has_model and (problem.is_finite or self.setup.method.kind == "exact")
         small = known and problem.model.states <= chains.SMALL
-        return Oracle(problem.model, self.setup.settings.gamma, None) if small else None
+        return Oracle(problem.true_model, self.setup.settings.gamma, None) if small else None
+
+    @property
+    def reward(self) -> Reward | None:
+        """The learned one that it trains on, or has recovered."""
+        return self.setup.problem.reward
 
     def metrics(self, saving: bool) -> dict[str, Any]:
         row = self.tally.metrics(game=False) | self._metrics()
         if self._oracle is not None and (saving or self._judging <= 1 + _JUDGING * self.tally.seconds):
             began, found = time.monotonic(), self._oracle.judge(SavedPolicy(self.snapshot()), whole=False)
             self._judging += time.monotonic() - began
-            row |= {"exact_value": found["value"], "exact_gap": found["gap"], "value_error": found["value_error"]}
+            row |= {"exact_value": found["value"], "exact_gap": found["gap"]}
+            row["value_error"] = None if self.reward else found["value_error"]  # its estimates are of another reward
         return row
 
     def snapshot(self) -> Snapshot:
@@ -155,7 +164,7 @@ class Solving(Training):
             if model.observations < model.states:  # the mean of those that look alike
                 shares = exact.on_policy_distribution(model, table)
                 values = np.bincount(model.shown, shares * values) / np.bincount(model.shown, shares).clip(1e-300)
-        return np.column_stack([_logits(table), values]), {"kind": "categorical", "draws": self._iteration is None}
+        return np.column_stack([logits_of(table), values]), {"kind": "categorical", "draws": self._iteration is None}
 
     def state(self) -> dict[str, Any]:
         held = ("values", "policy", "iterations", "swept", "change") if self._iteration else ()
@@ -175,6 +184,7 @@ class Sampling(Training):
         super().__init__(setup, copies)
         self._learner = Learner(setup, setup.settings.stop.env_steps)
         self._learner.compile()
+        self._learned: list[float] = []  # recent returns, by a learned reward
 
     def _work(self, steps: float, until: float) -> None:
         learner, tally, stop = self._learner, self.tally, self.setup.settings.stop
@@ -187,20 +197,24 @@ class Sampling(Training):
             log = learner.take_episodes()[0]
             if self.setup.algorithm != "q-planning":  # whose steps make no episodes
                 recent, tally.episodes = min(_MOST_RECENT, max(RECENT_EPISODES, len(log))), int(learner.now["episodes"])
-                tally.returns = (tally.returns + log["total"][-recent:].tolist())[-recent:]
+                returns = log["total"][-recent:].tolist()
+                if self.reward:
+                    self._learned, returns = (self._learned + returns)[-recent:], self.setup.problem.take_true_returns()
+                tally.returns = (tally.returns + returns)[-recent:]
                 tally.lengths = (tally.lengths + log["length"][-recent:].tolist())[-recent:]
 
     def _metrics(self) -> dict[str, Any]:
         setup, now = self.setup, self._learner.now
         names = ["step_size"] * bool(setup.step_size) + ["epsilon"] * (not setup.predicts)
-        return {name: float(now[name]) for name in names if name in setup.method.keys.split()}
+        learned = {"learned_return": float(np.mean(self._learned))} if self._learned else {}
+        return {name: float(now[name]) for name in names if name in setup.method.keys.split()} | learned
 
     def _saved(self) -> tuple[np.ndarray, dict[str, Any]]:
         setup, learned, actions = self.setup, Learned(self._learner), self.setup.actions
         tabulated = self._architecture.coding != setup.coding or setup.coding == setup.table
         weights = setup.matrix @ learned.weights if self._architecture.coding != setup.coding else learned.weights
         if setup.predicts and tabulated and isinstance(setup.target, np.ndarray):
-            return np.column_stack([_logits(learned.policy), learned.values]), {"kind": "categorical", "draws": True}
+            return np.column_stack([logits_of(learned.policy), learned.values]), {"kind": "categorical", "draws": True}
         if setup.predicts:
             values = learned.values if tabulated else weights.mean(1)
             return np.column_stack([np.zeros((len(values), actions)), values]), {"kind": "categorical", "draws": True}

@@ -1,20 +1,19 @@
-"""Serves the page, on loopback, and answers that page alone."""
+"""Serves a page, on loopback, and answers that page alone."""
 
 import json
 import threading
-from collections.abc import Iterator
+import webbrowser
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, Field, StrictInt, ValidationError
+from pydantic import ValidationError
 
-from ...actors.agents import Agent
-from ...core.code import explain
-from ...core.errors import UserError
-from .table import Table
+from ..core.code import explain
+from ..core.errors import UserError
 
 _FILES = {
     "/": ("page.html", "text/html"),
@@ -23,20 +22,18 @@ _FILES = {
 }
 _MOST_BYTES = 1 << 20
 
-
-class _Question(BaseModel):
-    moves: list[StrictInt] = Field(max_length=100_000)
-    simulations: StrictInt | None = None
+Facts = dict[str, Callable[[], Any]]  # what the page may fetch as JSON, by path
+Reply = Callable[[bytes], Any]  # to what it posts
 
 
-def _handler(table: Table) -> type[BaseHTTPRequestHandler]:
-    one_at_a_time = threading.Lock()  # the network has scratch memory
+def _handler(folder: Path, facts: Facts, reply: Reply) -> type[BaseHTTPRequestHandler]:
+    one_at_a_time = threading.Lock()
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 60
 
         def log_message(self, format: str, *arguments: Any) -> None:
-            """The terminal is no place for each move."""
+            """The terminal is no place for each request."""
 
         def _send(self, status: int, body: Any, kind: str = "application/json") -> None:
             data = body if isinstance(body, bytes) else json.dumps(body).encode()
@@ -50,10 +47,13 @@ def _handler(table: Table) -> type[BaseHTTPRequestHandler]:
                 self.wfile.write(data)
 
         def _is_stranger(self) -> bool:
-            """Another site's page can send requests here, or point its own name at this address."""
+            """Another site's page can send requests here, or point its own name at this address.
+
+            A browser says where a post comes from.
+            """
             host = self.headers.get("Host", "")
-            local = host.rsplit(":", 1)[0] in ("127.0.0.1", "localhost")
-            if stranger := not local or self.headers.get("Origin", f"http://{host}") != f"http://{host}":
+            origin = self.headers.get("Origin", f"http://{host}" if self.command == "GET" else None)
+            if stranger := host.rsplit(":", 1)[0] not in ("127.0.0.1", "localhost") or origin != f"http://{host}":
                 self._send(403, {"error": "Only the page itself may ask."})
             return stranger
 
@@ -62,9 +62,9 @@ def _handler(table: Table) -> type[BaseHTTPRequestHandler]:
             if self._is_stranger():
                 return
             if path in _FILES:
-                self._send(200, Path(__file__).with_name(_FILES[path][0]).read_bytes(), _FILES[path][1])
+                self._send(200, (folder / _FILES[path][0]).read_bytes(), _FILES[path][1])
             else:
-                self._send(*(200, table.describe()) if path == "/game" else (404, {"error": "There is no such page."}))
+                self._send(*(200, facts[path]()) if path in facts else (404, {"error": "There is no such page."}))
 
         def do_POST(self) -> None:
             if self._is_stranger():
@@ -73,23 +73,22 @@ def _handler(table: Table) -> type[BaseHTTPRequestHandler]:
             if not length.isdecimal() or len(length) > 9 or int(length) > _MOST_BYTES:
                 return self._send(413, {"error": "The request must give its length, and be under 1 MB."})
             try:
-                question = _Question.model_validate_json(self.rfile.read(int(length)))
+                body = self.rfile.read(int(length))
                 with one_at_a_time:
-                    self._send(200, table.view(question.moves, question.simulations))
+                    self._send(200, reply(body))
             except (ValidationError, UserError) as error:
                 self._send(400, {"error": str(error)[:500]})
             except Exception as error:
-                self._send(500, {"error": f"The game has failed: {explain(error)}"})
+                self._send(500, {"error": f"That has failed: {explain(error)}"})
 
     return Handler
 
 
 @contextmanager
-def serving(agent: Agent, title: str, simulations: int | None = None, port: int = 0) -> Iterator[str]:
-    """Yields the page's address."""
-    handler = _handler(Table(agent, title, simulations))
+def serving_page(folder: Path, facts: Facts, reply: Reply, port: int) -> Iterator[str]:
+    """Yields the address of the page in that folder."""
     try:
-        server = ThreadingHTTPServer(("127.0.0.1", port), handler)
+        server = ThreadingHTTPServer(("127.0.0.1", port), _handler(folder, facts, reply))
     except OSError as error:
         raise UserError(f"Port {port} cannot be used: {error.strerror}. Leave --port out to take a free one.") from None
     with server:
@@ -98,3 +97,9 @@ def serving(agent: Agent, title: str, simulations: int | None = None, port: int 
             yield f"http://127.0.0.1:{server.server_port}/"
         finally:
             server.shutdown()
+
+
+def announce(verb: str, address: str, browser: bool) -> None:
+    print(f"{verb} at {address} (Ctrl-C ends it)", flush=True)
+    if browser:
+        threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()

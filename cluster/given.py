@@ -1,0 +1,93 @@
+"""What a new run is given to learn from: demonstrations, another run's reward, or a person's earlier answers."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..core import chunks, code
+from ..core.checkpoints import POLICY, find_checkpoint
+from ..core.errors import UserError, notice, suggest
+from ..core.plans import Plan
+from ..core.settings import PERSON, PREFERENCES, SYNTHETIC, LogSettings, PreferenceSettings, RunSettings, Stop
+from ..core.snapshots import Snapshot
+from ..core.spaces import Spaces
+from .stores import Entry
+
+_PASSES = 20  # over its demonstrations, if a run is given no budget
+_FILMED_SECONDS = 10  # between the checkpoints from which `offbook label` takes its policy
+
+
+@dataclass(frozen=True)
+class Given:
+    """A resumed run has its own copy of each."""
+
+    log: list[Entry] = field(default_factory=list)
+    steps: int = 0
+    reward: dict[str, Any] | None = None
+
+
+def read_given(settings: RunSettings, spaces: Spaces, resumed: bool) -> tuple[Given, dict[str, Any]]:
+    """With the settings that follow from it."""
+    reward, suited, source = None, dict[str, Any](), getattr(settings, "demonstrations", None)
+    if settings.reward and spaces.game:
+        raise UserError("A board game's result is its reward, so reward= does not apply.")
+    if settings.reward == PREFERENCES:
+        _check_preferences(settings.preferences, spaces, resumed, bool(source))
+        if settings.preferences.teacher == PERSON:
+            suited["checkpoint_seconds"] = _FILMED_SECONDS
+    elif settings.preferences != PreferenceSettings():
+        raise UserError("The preferences.* settings need reward=preferences.")
+    elif settings.reward and not resumed:
+        from ..learner.rewards import load_reward
+
+        try:
+            found = load_reward(settings.reward, spaces)
+        except UserError as error:
+            hint = suggest(Path(settings.reward).name, [PREFERENCES])
+            raise UserError(f"reward must be {PREFERENCES} or a run. {error}{hint}") from None
+        reward, suited = found.state(), {"gamma": found.gamma} if found.gamma else {}
+    suited = {key: suited[key] for key in suited.keys() - settings.model_fields_set}
+    if not (isinstance(settings, LogSettings) and source) or resumed:
+        return Given(reward=reward), suited
+
+    from ..learner.rewards.demonstrations import read_log  # imports Arrow
+
+    needs = {"outcomes": "outcomes" in settings.NEEDS, "rewards": "rewards" in settings.NEEDS and not reward}
+    log = read_log(source, spaces, scaled=settings.scaled_actions, **needs)
+    notice(f"{source}: steps read: {len(log.first):,}, in episodes or parts of them: {log.first.sum():,}.")
+    entries = list(enumerate(map(chunks.encode, log.chunks()), 1))
+    return Given(entries, len(log.first), reward), suited | {"replay_capacity": log.rows}
+
+
+def _check_preferences(settings: PreferenceSettings, spaces: Spaces, resumed: bool, offline: bool) -> None:
+    teacher = settings.teacher
+    if offline:
+        raise UserError("Preferences are asked of the agent's own play, so they do not go with demonstrations.")
+    if teacher not in (PERSON, SYNTHETIC) and not (
+        (code.is_object(teacher) or code.place_of(teacher)) and callable(code.load(teacher))
+    ):
+        known = [PERSON, SYNTHETIC]
+        raise UserError(
+            f"preferences.teacher={code.short(teacher)} is not valid.{suggest(teacher, known)} Use {', '.join(known)} "
+            "or file.py:function."
+        )
+    if (run := settings.labels_from) and not resumed:
+        from ..learner.rewards.labels import Answers
+
+        theirs = Snapshot.decode(find_checkpoint(run).read(POLICY)).architecture.spaces
+        if theirs != spaces:
+            raise UserError(f"preferences.labels_from={run} is of another environment: {spaces.difference(theirs)}.")
+        if not Answers(Path(run)).news():
+            raise UserError(f"preferences.labels_from={run} holds no answers of a person's.")
+
+
+def offline_settings(settings: RunSettings, plan: Plan, given: Given) -> RunSettings:
+    """Nobody acts, and a new run has a budget."""
+    stop = settings.stop
+    if settings.actors:
+        raise UserError(f"A run on demonstrations has no actors, so actors={settings.actors} does not apply.")
+    if stop.episodes or stop.episode_return is not None:
+        raise UserError("A run on demonstrations plays no episodes. Give stop.env_steps or stop.seconds.")
+    if isinstance(settings, LogSettings) and given.steps and stop == Stop():
+        stop = Stop(env_steps=max(int(settings.LEAST_UPDATES * plan.batch_size), _PASSES * given.steps))
+    return settings.model_copy(update={"actors": 0, "stop": stop})
