@@ -24,6 +24,7 @@ from ..learner.methods import METHODS, OBJECTS, Settings, unused_by
 from ..learner.rewards import load_reward
 from ..learner.tabular import oracle
 from ..learner.tabular.inverting import Inverting, expert_of
+from ..learner.tabular.paid import PaidProblem
 from ..learner.tabular.problems import Problem
 from ..learner.tabular.setups import Setup
 from ..learner.tabular.training import Sampling, Solving, Training, architecture_of
@@ -52,7 +53,7 @@ def _setup(problem: Problem, given: dict[str, Any]) -> Setup:
             "Preferences are learned beside a deep algorithm, such as ppo. Then give that run as reward=RUN."
         )
     if given.get("reward"):
-        problem.pay_by(load_reward(given["reward"], problem.spaces))
+        problem = PaidProblem(problem, load_reward(given["reward"], problem.spaces))
     for key, name in ((key, given.get(key)) for key in OBJECTS):
         if isinstance(name, str) and key != "features" and os.path.isabs(name) and not code.place_of(name):
             objects[key] = _table_of(name, key, problem)

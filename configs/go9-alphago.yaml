@@ -4,5 +4,7 @@ env_args:
   size: 9
   komi: 7.5
 algorithm: alphago
+improving:
+  games: 48_000
 network:
   blocks: 3

@@ -1,7 +1,14 @@
 # Swing a pendulum up with PPO, on a reward learned from 500 synthetic comparisons
-extends: pendulum-ppo
+env: Pendulum-v1
+algorithm: ppo
+actors: 0
 reward: preferences
 preferences:
   teacher: synthetic
 stop:
-  env_steps: 400_000
+  env_steps: 300_000
+gamma: 0.98
+gae_lambda: 0.9
+entropy_weight: 0.01
+network:
+  activation: relu

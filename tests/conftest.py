@@ -56,3 +56,14 @@ def redis_server():
 def redis_url(redis_server):
     with local_server() as server:
         yield server.url
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import expect, sync_playwright
+
+    if shutil.which("chromium") is None:
+        pytest.skip("needs chromium")
+    with sync_playwright() as playwright:
+        expect.set_options(timeout=30_000)
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))

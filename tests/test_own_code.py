@@ -16,7 +16,7 @@ import torch
 from rig import Rig, command, contents, weights_of
 
 from offbook.actors import load_policy
-from offbook.cluster import Callback, evaluate, export, resume, sources, train
+from offbook.cluster import Callback, evaluate, export, record, resume, sources, train
 from offbook.core.errors import RunError, UserError
 from offbook.learner.algorithms import ALGORITHMS, source_of
 
@@ -381,6 +381,9 @@ def test_a_copy_of_a_built_in_algorithm_gives_the_same_bits(project, run, name):
     preset, smaller = ("tictactoe-alphazero", {"games": 16}) if name == "alphazero" else (f"cartpole-{name}", {})
     if name in ("ddpg", "td3", "sac"):
         preset, smaller = f"pendulum-{name}", {"learning_starts": 1300}
+    if name in ("bc", "iq-learn"):
+        record(run("cartpole-ppo", steps=1), "shown.csv", episodes=2)
+        preset, smaller = None, {"env": "CartPole-v1", "demonstrations": "shown.csv"}
     runs = (run(preset, algorithm=which, steps=1300, **smaller) for which in (name, f"{name}.py"))
     original, copied = (weights_of(load_policy(trained).network.network) for trained in runs)
     assert (original == copied).all()

@@ -1,14 +1,12 @@
 """The page on which a person plays, in Chromium."""
 
 import re
-import shutil
 import signal
 from contextlib import contextmanager
 
-import pytest
 import requests
 from own_games import Boxes
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from rig import started
 
 from offbook.actors import load_policy
@@ -16,15 +14,6 @@ from offbook.cli.play import serving
 
 PHONE = {"width": 360, "height": 640}
 UNTRAINED = {"algorithm": "alphazero", "games": 4, "steps": 1, "network": {"width": 8}}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if shutil.which("chromium") is None:
-        pytest.skip("needs chromium")
-    with sync_playwright() as playwright:
-        expect.set_options(timeout=30_000)
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 @contextmanager

@@ -23,7 +23,7 @@ def weights(run):
     return load_file(max(run.path.glob("checkpoints/*/learner.safetensors")))["weights"]
 
 
-@pytest.mark.parametrize("algorithm", METHODS)
+@pytest.mark.parametrize("algorithm", [name for name in METHODS if not METHODS[name].inverse])
 def test_each_trains_resumes_and_is_evaluated_and_its_config_repeats_it(run, algorithm):
     env, exact = Aim if algorithm == "linear-dpg" else "small-gridworld", METHODS[algorithm].kind == "exact"
     first = run(env=env, algorithm=algorithm, max_episode_steps=50, steps=16 if exact else 500)

@@ -12,7 +12,7 @@ from .gathering import AXES, Group, shown
 
 MOST_CURVES = 12  # groups that are drawn: the best. The tables have all
 _SCORES = ("eval_return", "exact_value", "episode_return", "rating")
-_HEADLINE = (*_SCORES, "start_value", "value_error", "episode_length", "env_steps_per_second")
+_HEADLINE = (*_SCORES, "learned_return", "start_value", "value_error", "episode_length", "env_steps_per_second")
 _COUNTERS = (*AXES, "updates", "episodes", "simulations", "version", "eval_ci95")
 _PHASES = ("environment", "acting", "learning", "rating", "evaluation", "checkpoints")
 _COLOURS = "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #7f3c8d #8c8c00 #a6761d #e7298a #666 #1b4f4f"

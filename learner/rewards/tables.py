@@ -72,7 +72,9 @@ class Table:
         with self.path.open(encoding="utf-8-sig") as text:
             skipped, header = next(((n, line) for n, line in enumerate(text) if re.search(r"\w", line)), (0, ""))
         self._separator = max(",;\t|", key=header.count)
-        parsing = csv.ParseOptions(self._separator, ignore_empty_lines=False, invalid_row_handler=self._ragged)
+        parsing = csv.ParseOptions(
+            delimiter=self._separator, ignore_empty_lines=False, invalid_row_handler=self._ragged
+        )
         reading = csv.ReadOptions(use_threads=False, skip_rows=skipped, block_size=16 << 20)
         names = csv.read_csv(pa.py_buffer(header.encode() + b"\n"), parse_options=parsing).column_names
         converting = csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))

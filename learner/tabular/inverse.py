@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from scipy import optimize, sparse, special
 
 from ...core.errors import UserError
@@ -153,13 +152,13 @@ class CausalEntropy:
         self._sizes, self.iterations, self.converged = [*sizes, *hidden], 0, False
         self._chain = Chain.of(model, None)
 
-    def _forward(self, weights: np.ndarray) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        """The reward, and what its gradient is by: the first layer's sums, and all the weights."""
-        parts = (flat := torch.tensor(weights, requires_grad=True)).split(self._sizes)
-        x = sums = torch.tensor(self._basis @ weights[: self._sizes[0]].reshape(self._shapes[0]), requires_grad=True)
-        for matrix, shape, bias in zip(parts[1:], self._shapes[1:], parts[len(self._shapes) :], strict=False):
-            x = (x + bias).tanh() @ matrix.view(shape)
-        return x[:, 0], [sums, flat]
+    def _forward(self, weights: np.ndarray) -> tuple[list[Any], list[np.ndarray]]:
+        """Each layer's inputs and, last, the reward [states, 1]. And each layer's matrix."""
+        parts, depth, signals = np.split(weights, np.cumsum(self._sizes)[:-1]), len(self._shapes), [self._basis]
+        matrices = [part.reshape(shape) for part, shape in zip(parts, self._shapes, strict=False)]
+        for matrix, bias in zip(matrices, parts[depth:], strict=False):
+            signals.append(np.tanh(signals[-1] @ matrix + bias))
+        return [*signals, signals[-1] @ matrices[-1]], matrices
 
     def _log_policy(self, reward: np.ndarray) -> np.ndarray:
         """By soft policy iteration, from the last policy."""
@@ -175,13 +174,14 @@ class CausalEntropy:
         return logs
 
     def _loss(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
-        (reward, inputs), choices, gamma = self._forward(weights), self._expert.choices, self._gamma
-        loss = -(choices * self._log_policy(reward.detach().numpy())).sum() + _PRIOR * weights @ weights / 2
+        ((*inputs, reward), matrices), choices, gamma = self._forward(weights), self._expert.choices, self._gamma
+        loss = -(choices * self._log_policy(reward[:, 0])).sum() + _PRIOR * weights @ weights / 2
         start = choices.sum(1) - gamma * choices.ravel() @ self._model.transitions
-        surplus = (_occupancy(self._chain, start, gamma) - choices).ravel() @ self._arrivals
-        by_sums, gradient = torch.autograd.grad(reward, inputs, torch.from_numpy(surplus), materialize_grads=True)
-        gradient[: self._sizes[0]] = torch.from_numpy(self._basis.T @ by_sums.numpy()).flatten()
-        return loss, gradient.numpy() + _PRIOR * weights
+        slopes = [((_occupancy(self._chain, start, gamma) - choices).ravel() @ self._arrivals)[:, None]]
+        for held, matrix in zip(inputs[:0:-1], matrices[:0:-1], strict=True):
+            slopes.insert(0, slopes[0] @ matrix.T * (1 - held**2))
+        of_matrices = [(held.T @ slope).ravel() for held, slope in zip(inputs, slopes, strict=True)]
+        return loss, np.concatenate([*of_matrices, *(slope.sum(0) for slope in slopes[:-1])]) + _PRIOR * weights
 
     def improve(self, iterations: int) -> None:
         options = {"maxiter": iterations, "maxcor": 30, "gtol": 1e-5, "ftol": 1e-12}
@@ -191,7 +191,7 @@ class CausalEntropy:
 
     def result(self) -> Recovered:
         model, expert, gamma = self._model, self._expert, self._gamma
-        self._log_policy(reward := self._forward(self.weights)[0].detach().numpy())
+        self._log_policy(reward := self._forward(self.weights)[0][-1][:, 0])
         left = start = expert.start * ~model.terminal
         for _ in range(expert.horizon or 0):
             left = gamma * left @ self._chain.moves

@@ -1,6 +1,5 @@
 """A task, as these methods need to know it: its model if it has one, and whether a compiled loop can stand in."""
 
-import copy
 import itertools
 import math
 from functools import cached_property
@@ -20,7 +19,6 @@ from ...envs.finite import Model, ModelEnv, model_from_env
 from ...envs.finite.reading import follows_its_model, is_bare
 from ...envs.recipes import Recipe, has_model, layers
 from ...envs.trial import Trial, blamed
-from ..rewards.models import Moves, Reward
 from .chains import shown_legal
 
 _SAMPLED_STEPS = 2000
@@ -28,28 +26,7 @@ _CAR = {"min_position": -1.2, "max_position": 0.6, "max_speed": 0.07, "goal_posi
 _CAR |= {"force": 0.001, "gravity": 0.0025}  # what the compiled one has
 
 
-class _Paid(gymnasium.Wrapper):
-    def __init__(self, env: gymnasium.Env, reward: Reward) -> None:
-        super().__init__(env)
-        self._reward, self.returns = reward, list[float]()
-
-    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(**options)
-        self._before, self._total = copy.deepcopy(observation), 0.0
-        return observation, info
-
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        observation, true, terminated, truncated, info = self.env.step(action)
-        paid = self._reward(self._before, action, observation, terminated)
-        self._before, self._total = copy.deepcopy(observation), self._total + np.asarray(true).item()
-        if terminated or truncated:
-            self.returns.append(self._total)
-        return observation, paid, terminated, truncated, info
-
-
 class Problem:
-    reward: Reward | None = None  # a learned one, in the place of its own
-
     def __init__(self, env: gymnasium.Env, name: str, spaces: Spaces | None = None) -> None:
         self.env, self.name, inner = env, name, env.unwrapped
         self.is_finite = follows_its_model(env)
@@ -80,30 +57,15 @@ class Problem:
             )
         return Problem(task, task.spec.id if task.spec else type(task.unwrapped).__name__)
 
-    def pay_by(self, reward: Reward) -> None:
-        """From now on the environment, and its model, give that reward."""
-        self.reward, self.gamma, self.env = reward, reward.gamma or self.gamma, _Paid(self.env, reward)
-        self.is_finite, self.is_car = self.is_finite and not self.changing, False
-
-    def take_true_returns(self) -> list[float]:
-        """Of the episodes that the environment itself has played since the last call, under a learned reward."""
-        assert isinstance(self.env, _Paid)
-        returns, self.env.returns = self.env.returns, []
-        return returns
-
     @cached_property
     def true_model(self) -> Model:
         """Refuses a task that has none."""
-        return model_from_env(self.env.env if isinstance(self.env, _Paid) else self.env)
+        return model_from_env(self.env)
 
-    @cached_property
+    @property
     def model(self) -> Model:
-        model = self.true_model
-        if self.reward is None:
-            return model
-        before, after = (model.shown[states] for states in (model.source, model.next_state))
-        action = np.arange(model.legal.size).repeat(np.diff(model.offsets)) % model.actions
-        return model.paying(self.reward.of(Moves(before, action, after, model.terminated)))
+        """The one that is learned from."""
+        return self.true_model
 
     @property
     def has_model(self) -> bool:

@@ -20,6 +20,7 @@ from ..tally import GROWTH, RECENT_EPISODES, Tally
 from . import chains, exact
 from .learners import NEVER, Learner
 from .oracle import Oracle
+from .paid import PaidProblem
 from .results import Learned
 from .setups import Setup
 
@@ -92,7 +93,7 @@ class Training:
     @property
     def reward(self) -> Reward | None:
         """The learned one that it trains on, or has recovered."""
-        return self.setup.problem.reward
+        return self.setup.problem.reward if isinstance(self.setup.problem, PaidProblem) else None
 
     def metrics(self, saving: bool) -> dict[str, Any]:
         row = self.tally.metrics(game=False) | self._metrics()
@@ -198,7 +199,7 @@ class Sampling(Training):
             if self.setup.algorithm != "q-planning":  # whose steps make no episodes
                 recent, tally.episodes = min(_MOST_RECENT, max(RECENT_EPISODES, len(log))), int(learner.now["episodes"])
                 returns = log["total"][-recent:].tolist()
-                if self.reward:
+                if isinstance(self.setup.problem, PaidProblem):
                     self._learned, returns = (self._learned + returns)[-recent:], self.setup.problem.take_true_returns()
                 tally.returns = (tally.returns + returns)[-recent:]
                 tally.lengths = (tally.lengths + log["length"][-recent:].tolist())[-recent:]
