@@ -4,10 +4,13 @@ usage: compare.py [ROW ...] [--repeats N]
 """
 
 import argparse
+import itertools
 import os
 import statistics
 import subprocess
 import sys
+import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +24,16 @@ HERE = Path(__file__).resolve().parent
 PEERS = Path(os.environ.get("PEERS_VENV", HERE.parent / ".venv-peers")) / "bin/python"
 BFLOAT16 = uses_bfloat16(torch.device("cpu"), "auto")
 PONG_SECONDS, SEARCH_SECONDS, CONTROL_SECONDS = 20, 3, 3
-CONTROL = ["cartpole-a2c", "pendulum-trpo", "blindpole-ppo", "halfcheetah-ddpg", "halfcheetah-td3", "halfcheetah-sac"]
+WITH_RLLIB = "cartpole-ppo", "cartpole-dqn"
+CONTROL = [
+    *WITH_RLLIB,
+    "cartpole-a2c",
+    "pendulum-trpo",
+    "blindpole-ppo",
+    "halfcheetah-ddpg",
+    "halfcheetah-td3",
+    "halfcheetah-sac",
+]
 STEPS_PER_UPDATE = {"ppo": 64, "dqn": 4}  # counting by updates makes sure that the learning was done too
 
 
@@ -69,15 +81,38 @@ def control_sides(row):
     peers = {
         f"Stable-Baselines3, threads: {count}": partial(peer, "sb3", row, count, CONTROL_SECONDS) for count in (1, 2)
     }
-    if not row.startswith("halfcheetah"):
-        return peers, {"offbook": ours}
-    peers["SBX"] = partial(peer, "sbx", row, 1, CONTROL_SECONDS)
-    return peers, {"offbook": ours} | ({"offbook, float32": partial(ours, "precision=float32")} if BFLOAT16 else {})
+    if row.startswith("halfcheetah") or row in WITH_RLLIB:
+        peers["SBX"] = partial(peer, "sbx", row, 1, CONTROL_SECONDS)
+    if row in WITH_RLLIB:
+        peers["RLlib"] = partial(number_from, sys.executable, HERE / "peers/rllib_control.py", row, CONTROL_SECONDS)
+    rounded = BFLOAT16 and row.startswith("halfcheetah")
+    return peers, {"offbook": ours} | ({"offbook, float32": partial(ours, "precision=float32")} if rounded else {})
+
+
+def sampling_sides():
+    run = partial(number_from, one_core=True)
+    peers = {"cpprb, compressed": partial(run, PEERS, HERE / "peers/cpprb_sampling.py", SEARCH_SECONDS)}
+    return peers, {"offbook": partial(run, sys.executable, HERE / "sampling.py", SEARCH_SECONDS)}
+
+
+def solving_sides():
+    """Whole processes, each until the last 20 episodes average 475. The figure is how many would fit in an hour."""
+
+    def an_hour_of(*command):
+        with tempfile.TemporaryDirectory() as folder:
+            began = time.perf_counter()
+            subprocess.run(list(map(str, command)), check=True, capture_output=True, cwd=folder)
+            return 3600 / (time.perf_counter() - began)
+
+    seeds = itertools.count(), itertools.count()
+    ours = [*speeds.OFFBOOK, "train", "cartpole-ppo", "stop.episode_return=475"]
+    peers = {"Stable-Baselines3": lambda: an_hour_of(PEERS, HERE / "peers/sb3_solve.py", next(seeds[0]))}
+    return peers, {"offbook": lambda: an_hour_of(*ours, f"seed={next(seeds[1])}")}
 
 
 ROWS = {f"pong-{name}": partial(pong_sides, name) for name in STEPS_PER_UPDATE}
 ROWS |= {f"search-{name}": partial(search_sides, name) for name in NETWORKS}
-ROWS |= {"search-muzero": muzero_sides}
+ROWS |= {"search-muzero": muzero_sides, "sampling": sampling_sides, "cartpole-solved": solving_sides}
 ROWS |= {name: partial(control_sides, name) for name in CONTROL}
 
 

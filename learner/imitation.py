@@ -5,7 +5,6 @@ from typing import Any
 from pydantic import Field, PositiveFloat
 
 from ..core.errors import UserError
-from ..core.networks import Architecture
 from ..core.plans import Plan
 from ..core.settings import LogSettings
 from ..core.spaces import Spaces
@@ -40,16 +39,6 @@ class ImitationSettings(LogSettings):
 def defaults(spaces: Spaces) -> dict[str, Any]:
     """PPO's network, so that `start_from` can take all of it."""
     return {key: value for key, value in on_policy.defaults(spaces).items() if key != "entropy_weight"}
-
-
-def architecture(settings: ImitationSettings, spaces: Spaces) -> Architecture:
-    return Architecture(
-        spaces=spaces,
-        network=settings.network,
-        head="actor-critic",
-        separate_value=settings.separate_value,
-        normalise=settings.normalise_observations,
-    )
 
 
 def plan(settings: ImitationSettings, spaces: Spaces) -> Plan:

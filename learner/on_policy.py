@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from ..core.chunks import Columns
+from ..core.chunks import Chunk, Columns
 from ..core.devices import to_device
 from ..core.errors import UserError
 from ..core.networks import Architecture, Network
@@ -16,6 +16,7 @@ from ..core.normaliser import Moments
 from ..core.settings import Copies, RunSettings
 from ..core.spaces import Spaces
 from .distributions import Distribution
+from .optimiser import Adam
 from .replay import gather
 from .returns import advantages, discounted_sums
 
@@ -42,6 +43,9 @@ class OnPolicySettings(RunSettings):
     max_grad_norm: PositiveFloat | None = 0.5
 
 
+Own = TypeVar("Own", bound=OnPolicySettings)
+
+
 def defaults(spaces: Spaces) -> dict[str, Any]:
     if spaces.game:
         raise UserError("it needs a single-agent environment, and this is a board game. Use algorithm=alphazero.")
@@ -57,7 +61,7 @@ def defaults(spaces: Spaces) -> dict[str, Any]:
     }
 
 
-def architecture(settings: OnPolicySettings, spaces: Spaces) -> Architecture:
+def architecture(settings: Any, spaces: Spaces) -> Architecture:
     return Architecture(
         spaces=spaces,
         network=settings.network,
@@ -145,6 +149,35 @@ class RewardScale:
 
     def load(self, state: dict[str, Any]) -> None:
         self._returns = Moments(**state)
+
+
+class PolicyGradient(Generic[Own]):
+    """All of such an algorithm but its `update`."""
+
+    replay = None
+
+    def __init__(self, settings: Own, network: Network, optimiser: Adam, rng: np.random.Generator) -> None:
+        self.settings, self.network, self.optimiser, self.rng = settings, network, optimiser, rng
+        self.distribution, self.scale = prepare(network), RewardScale(settings, network)
+        self.waiting: list[Columns] = []
+
+    def add(self, chunk: Chunk) -> None:
+        self.waiting.append(chunk.columns)
+
+    def take(self) -> Steps:
+        """Those that have come since the last call."""
+        steps, self.waiting = Steps(self.waiting, self.network), []
+        return steps
+
+    def acting(self, progress: float | None) -> tuple[Network, dict[str, Any]]:
+        return acting(self.network)
+
+    def state(self) -> dict[str, Any]:
+        return {"returns": self.scale.state(), "waiting": self.waiting}
+
+    def load(self, state: dict[str, Any]) -> None:
+        self.scale.load(state["returns"])
+        self.waiting = state["waiting"]
 
 
 def standardised(advantage: np.ndarray) -> np.ndarray:

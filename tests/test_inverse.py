@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import approx_fprime
 
-from offbook.actors import load_policy
 from offbook.cluster import record, resume, train
 from offbook.core.errors import UserError
 from offbook.envs.finite import Model, model_from_env, textbook_model
@@ -81,10 +80,8 @@ def test_runs_recover_a_reward_on_which_exact_tabular_and_deep_methods_then_trai
     wrapped = {"env": "gridworld", "wrappers": ["RecordEpisodeStatistics"], "reward": away}
     for algorithm in ("q-learning", "dqn"):
         own = {"learning_starts": 100, "envs": 2, "replay_ratio": 16} if algorithm == "dqn" else {"step_size": 0.5}
-        trained = run(**wrapped, algorithm=algorithm, steps=2500, **own)
-        assert (
-            trained.summary["episode_return"] < trained.summary["learned_return"] and load_policy(trained).act(17) == 2
-        )
+        summary = run(**wrapped, algorithm=algorithm, steps=2500, **own).summary
+        assert summary["episode_return"] < 0 and summary["learned_return"] > 50  # at random, 20
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,12 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 REPLAY = {"batch_size": 256, "learning_starts": 256, "train_freq": 8, "gradient_steps": 8}
 NOISY = REPLAY | {"policy_kwargs": {"net_arch": [400, 300]}, "action_noise": NormalActionNoise(np.zeros(6), 0.1)}
+DQN = {"batch_size": 64, "learning_starts": 1000, "train_freq": 32, "gradient_steps": 128, "buffer_size": 100_000}
+DQN |= {"policy_kwargs": {"net_arch": [256, 256]}}
 MEMORY = {"net_arch": [64], "lstm_hidden_size": 64, "activation_fn": torch.nn.ReLU}
 ROWS = {  # the class, the task, its copies, the steps of one timed stretch, and the settings
+    "cartpole-ppo": ("PPO", "CartPole-v1", 64, 16_384, {"n_steps": 128, "batch_size": 2048, "n_epochs": 4}),
+    "cartpole-dqn": ("DQN", "CartPole-v1", 8, 2048, DQN),
     "cartpole-a2c": ("A2C", "CartPole-v1", 8, 4000, {"n_steps": 5}),
     "pendulum-trpo": ("TRPO", "Pendulum-v1", 2, 4096, {"n_steps": 1024, "n_critic_updates": 15, "cg_max_steps": 15}),
     "blindpole-ppo": (

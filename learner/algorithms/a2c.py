@@ -5,7 +5,6 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from ...core.chunks import Chunk, Columns
 from ...core.dense import quickest
 from ...core.errors import UserError
 from ...core.networks import Network
@@ -14,7 +13,7 @@ from ...core.plans import Plan
 from ...core.settings import Copies, Fraction
 from ...core.spaces import Spaces
 from .. import on_policy
-from ..on_policy import OnPolicySettings, RewardScale, Steps, explained_variance, split, total_loss
+from ..on_policy import OnPolicySettings, PolicyGradient, Steps, explained_variance, split, total_loss
 from ..optimiser import Adam
 from . import Metrics
 
@@ -43,15 +42,11 @@ def plan(settings: Settings, spaces: Spaces) -> Plan:
     return Plan(settings.envs, settings.rollout, ahead=1, on_policy=True)
 
 
-class Algorithm:
-    replay = None
-
+class Algorithm(PolicyGradient[Settings]):
     def __init__(self, settings: Settings, network: Network, optimiser: Adam, rng: np.random.Generator) -> None:
-        self.settings, self.network, self.optimiser = settings, network, optimiser
-        self.distribution, self.scale = on_policy.prepare(network), RewardScale(settings, network)
+        super().__init__(settings, network, optimiser, rng)
         self._forward = quickest(network)
         self.average = 0.0  # reward, in the environment's units
-        self._chunks: list[Columns] = []
         self.q: Network | None = None
         if settings.all_actions:  # it learns Q less the critic's value, which leaves the gradient as it is
             shape = network.architecture.model_copy(update={"head": "q", "separate_value": False})
@@ -59,11 +54,8 @@ class Algorithm:
             self.q.initialise_orthogonally()
             self.q.normaliser, self._q_optimiser = network.normaliser, Adam(self.q, settings)
 
-    def add(self, chunk: Chunk) -> None:
-        self._chunks.append(chunk.columns)
-
     def update(self, progress: float | None) -> tuple[int, Metrics]:
-        settings, steps, self._chunks = self.settings, Steps(self._chunks, self.network), []
+        settings, steps = self.settings, self.take()
         advantage, target = self._differential(steps) if settings.objective == "average" else self._discounted(steps)
         observations, action = steps.observations(), steps.tensor(steps["action"])
         policy, value = split(self._forward(observations))
@@ -95,15 +87,12 @@ class Algorithm:
         self.average += step_size * self.scale.size * float(np.mean(reward + steps["next_value"] - steps["value"]))
         return steps.advantages(reward, undiscounted, settings.gae_lambda)
 
-    def acting(self, progress: float | None) -> tuple[Network, dict[str, Any]]:
-        return on_policy.acting(self.network)
-
     def state(self) -> dict[str, Any]:
         q = {} if self.q is None else {"q": dict(self.q.state_dict()), "optimiser": self._q_optimiser.state()}
-        return {"returns": self.scale.state(), "average": self.average} | q
+        return super().state() | {"average": self.average} | q
 
     def load(self, state: dict[str, Any]) -> None:
-        self.scale.load(state["returns"])
+        super().load(state)
         self.average = state["average"]
         if self.q is not None:
             load_weights(self.q, state["q"])

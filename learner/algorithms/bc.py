@@ -16,7 +16,7 @@ from ..optimiser import Adam
 from ..trajectories import Trajectories
 from . import Metrics
 
-defaults, architecture, plan = imitation.defaults, imitation.architecture, imitation.plan
+defaults, architecture, plan = imitation.defaults, on_policy.architecture, imitation.plan
 
 
 class Settings(ImitationSettings):

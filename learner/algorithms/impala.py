@@ -1,19 +1,14 @@
 """IMPALA (Espeholt and others, 2018): actors run ahead with old weights, and V-trace corrects for that."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from ...core.chunks import Chunk, Columns
-from ...core.networks import Network
 from ...core.plans import Plan
 from ...core.settings import Copies, Fraction
 from ...core.spaces import Spaces
 from .. import on_policy
-from ..on_policy import OnPolicySettings, RewardScale, Steps, split, total_loss
-from ..optimiser import Adam
+from ..on_policy import OnPolicySettings, PolicyGradient, split, total_loss
 from ..returns import vtrace
 from . import Metrics
 
@@ -40,21 +35,11 @@ def plan(settings: Settings, spaces: Spaces) -> Plan:
     return Plan(settings.envs, settings.rollout, settings.ahead, self_contained=True, updates_per_step=earned)
 
 
-class Algorithm:
-    replay = None
-
-    def __init__(self, settings: Settings, network: Network, optimiser: Adam, rng: np.random.Generator) -> None:
-        self.settings, self.network, self.optimiser = settings, network, optimiser
-        self.distribution, self.scale = on_policy.prepare(network), RewardScale(settings, network)
-        self._chunks: list[Columns] = []
-
-    def add(self, chunk: Chunk) -> None:
-        self._chunks.append(chunk.columns)
-
+class Algorithm(PolicyGradient[Settings]):
     def update(self, progress: float | None) -> tuple[int, Metrics]:
-        if not self._chunks:
+        if not self.waiting:
             return 0, {}
-        settings, steps, self._chunks = self.settings, Steps(self._chunks, self.network), []
+        settings, steps = self.settings, self.take()
         policy, value = split(self.network(steps.observations()))
         policy = self.distribution.of(policy, steps.legal)
         log_prob = self.distribution.log_prob(policy, steps.tensor(steps["action"]))
@@ -77,13 +62,3 @@ class Algorithm:
         self.optimiser.minimise(loss)
         steps.update_normaliser()
         return 1, metrics | {"mean_rho": float(rho.mean())}
-
-    def acting(self, progress: float | None) -> tuple[Network, dict[str, Any]]:
-        return on_policy.acting(self.network)
-
-    def state(self) -> dict[str, Any]:
-        return {"returns": self.scale.state(), "waiting": self._chunks}
-
-    def load(self, state: dict[str, Any]) -> None:
-        self.scale.load(state["returns"])
-        self._chunks = state["waiting"]

@@ -9,12 +9,12 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from ...core.errors import UserError
 from ...core.plans import Plan
 from ...core.spaces import Spaces
-from .. import imitation
+from .. import imitation, on_policy
 from ..imitation import ImitationSettings
 from ..rewards.models import ImpliedReward
 from . import bc
 
-defaults, architecture = imitation.defaults, imitation.architecture
+defaults, architecture = imitation.defaults, on_policy.architecture
 
 
 class Settings(ImitationSettings):

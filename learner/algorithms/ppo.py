@@ -8,14 +8,21 @@ import numpy as np
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from ...core.chunks import Chunk, Columns
 from ...core.dense import quickest
 from ...core.networks import Architecture, Network
 from ...core.plans import Plan
 from ...core.settings import Fraction, Width
 from ...core.spaces import Spaces
 from .. import on_policy
-from ..on_policy import OnPolicySettings, RewardScale, Steps, explained_variance, split, standardised, total_loss
+from ..on_policy import (
+    OnPolicySettings,
+    PolicyGradient,
+    Steps,
+    explained_variance,
+    split,
+    standardised,
+    total_loss,
+)
 from ..optimiser import Adam
 from ..sequences import minibatches, sequences
 from . import Metrics
@@ -59,20 +66,13 @@ def plan(settings: Settings, spaces: Spaces) -> Plan:
     return Plan(settings.envs, settings.rollout, ahead=1 + settings.lag, on_policy=True, batch_size=minibatch)
 
 
-class Algorithm:
-    replay = None
-
+class Algorithm(PolicyGradient[Settings]):
     def __init__(self, settings: Settings, network: Network, optimiser: Adam, rng: np.random.Generator) -> None:
-        self.settings, self.network, self.optimiser, self.rng = settings, network, optimiser, rng
-        self.distribution, self.scale = on_policy.prepare(network), RewardScale(settings, network)
-        self._chunks: list[Columns] = []
+        super().__init__(settings, network, optimiser, rng)
         self._forward, self._step = quickest(network), network.graphed(self._gradient_step)
 
-    def add(self, chunk: Chunk) -> None:
-        self._chunks.append(chunk.columns)
-
     def update(self, progress: float | None) -> tuple[int, Metrics]:
-        settings, steps, self._chunks = self.settings, Steps(self._chunks, self.network), []
+        settings, steps = self.settings, self.take()
         discount = steps.discounts(settings.gamma)
         advantage, target = steps.advantages(self.scale.rewards(steps, discount), discount, settings.gae_lambda)
         scalars = np.stack([steps["log_prob"], standardised(advantage), target], axis=1)
@@ -125,12 +125,3 @@ class Algorithm:
         with torch.no_grad():
             approx_kl, clip_fraction = (ratio - 1 - log_ratio).mean(), (ratio != clipped).float().mean()
             return torch.stack([*parts.values(), approx_kl, clip_fraction])
-
-    def acting(self, progress: float | None) -> tuple[Network, dict[str, Any]]:
-        return on_policy.acting(self.network)
-
-    def state(self) -> dict[str, Any]:
-        return {"returns": self.scale.state()}
-
-    def load(self, state: dict[str, Any]) -> None:
-        self.scale.load(state["returns"])

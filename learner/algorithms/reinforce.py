@@ -1,18 +1,14 @@
 """REINFORCE (Williams, 1992): the policy climbs ∇ log π(action) × (return - baseline), over whole episodes."""
 
-from typing import Any, Literal
+from typing import Literal
 
-import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from ...core.chunks import Chunk, Columns
-from ...core.networks import Network
 from ...core.plans import Plan
 from ...core.settings import Copies
 from ...core.spaces import Spaces
 from .. import on_policy
-from ..on_policy import OnPolicySettings, RewardScale, Steps, split, total_loss
-from ..optimiser import Adam
+from ..on_policy import OnPolicySettings, PolicyGradient, split, total_loss
 from . import Metrics
 
 defaults, architecture = on_policy.defaults, on_policy.architecture
@@ -32,20 +28,10 @@ def plan(settings: Settings, spaces: Spaces) -> Plan:
     return Plan(settings.envs, settings.rollout, ahead=1, on_policy=True, whole_episodes=True)
 
 
-class Algorithm:
-    replay = None
-
-    def __init__(self, settings: Settings, network: Network, optimiser: Adam, rng: np.random.Generator) -> None:
-        self.settings, self.network, self.optimiser = settings, network, optimiser
-        self.distribution, self.scale = on_policy.prepare(network), RewardScale(settings, network)
-        self._chunks: list[Columns] = []
-
-    def add(self, chunk: Chunk) -> None:
-        self._chunks.append(chunk.columns)
-
+class Algorithm(PolicyGradient[Settings]):
     def update(self, progress: float | None) -> tuple[int, Metrics]:
         """The value is learned with any baseline, since it completes an episode that a time limit has cut short."""
-        settings, steps, self._chunks = self.settings, Steps(self._chunks, self.network), []
+        settings, steps = self.settings, self.take()
         discount = steps.discounts(settings.gamma)
         advantage, returns = steps.advantages(self.scale.rewards(steps, discount), discount, lam=1)
         weight = {"none": returns, "mean": returns - returns.mean(), "value": advantage}[settings.baseline]
@@ -59,12 +45,3 @@ class Algorithm:
         self.optimiser.minimise(loss)
         steps.update_normaliser()
         return 1, metrics
-
-    def acting(self, progress: float | None) -> tuple[Network, dict[str, Any]]:
-        return on_policy.acting(self.network)
-
-    def state(self) -> dict[str, Any]:
-        return {"returns": self.scale.state()}
-
-    def load(self, state: dict[str, Any]) -> None:
-        self.scale.load(state["returns"])

@@ -8,14 +8,13 @@ import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from ...core.chunks import Chunk, Columns
 from ...core.errors import UserError
 from ...core.networks import Network
 from ...core.plans import Plan
 from ...core.settings import Fraction, Precision
 from ...core.spaces import Spaces
 from .. import on_policy
-from ..on_policy import OnPolicySettings, RewardScale, Steps, explained_variance, standardised
+from ..on_policy import OnPolicySettings, PolicyGradient, explained_variance, standardised
 from ..optimiser import Adam
 from . import Metrics
 
@@ -75,21 +74,14 @@ def _flat(tensors: Any) -> torch.Tensor:
     return torch.cat([tensor.reshape(-1) for tensor in tensors])
 
 
-class Algorithm:
-    replay = None
-
+class Algorithm(PolicyGradient[Settings]):
     def __init__(self, settings: Settings, network: Network, optimiser: Adam, rng: np.random.Generator) -> None:
-        self.settings, self.network, self.optimiser, self.rng = settings, network, optimiser, rng
-        self.distribution, self.scale = on_policy.prepare(network), RewardScale(settings, network)
+        super().__init__(settings, network, optimiser, rng)
         self.parameters: list[torch.Tensor] = [*network.policy_parameters()]
         self._critic = optimiser.part(network.value_parameters())
-        self._chunks: list[Columns] = []
-
-    def add(self, chunk: Chunk) -> None:
-        self._chunks.append(chunk.columns)
 
     def update(self, progress: float | None) -> tuple[int, Metrics]:
-        settings, steps, self._chunks = self.settings, Steps(self._chunks, self.network), []
+        settings, steps = self.settings, self.take()
         discount = steps.discounts(settings.gamma)
         advantage, target = steps.advantages(self.scale.rewards(steps, discount), discount, settings.gae_lambda)
         observations, action = steps.observations(), steps.tensor(steps["action"])
@@ -154,12 +146,3 @@ class Algorithm:
                     return found | {"kl": kl, "gain": gain, "step_share": share}
             torch._foreach_copy_(self.parameters, self._shaped(origin))
         return found
-
-    def acting(self, progress: float | None) -> tuple[Network, dict[str, Any]]:
-        return on_policy.acting(self.network)
-
-    def state(self) -> dict[str, Any]:
-        return {"returns": self.scale.state()}
-
-    def load(self, state: dict[str, Any]) -> None:
-        self.scale.load(state["returns"])
