@@ -13,7 +13,6 @@ from rich.text import Text
 
 from ..cluster.driver import Status
 from ..core.code import short
-from ..core.settings import PERSON, PREFERENCES
 from .limits import describe_limit
 from .messages import clock, command, figure, score_of
 
@@ -79,7 +78,7 @@ class Display:
             self.run, self.resumed_at = status.run, status.resumed_at
             origin = "the beginning" if self.resumed_at is None else f"its checkpoint at {self.resumed_at:,} steps"
             self._console.print(f"Run: {status.run}, from {origin}")
-            if (settings.reward, settings.preferences.teacher) == (PREFERENCES, PERSON):
+            if settings.asks_a_person:
                 self._console.print(
                     f"It learns its reward from your answers. Give them with: {command('label', status.run)}"
                 )

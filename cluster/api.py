@@ -14,10 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from ..core import code, kept_code
-from ..core.checkpoints import POLICY, checkpoint_paths, find_checkpoint
+from ..core.checkpoints import checkpoint_paths, find_checkpoint
 from ..core.errors import RunError, UserError
-from ..core.snapshots import Snapshot
-from . import config, references, runs, sources
+from . import config, given, references, runs, sources
 from .callbacks import Callbacks
 from .driver import Driver, Status
 from .runs import Run
@@ -99,19 +98,16 @@ def relaunch(run: PathLike, overrides: Flat, progress: Progress | None) -> Run:
 def _prepare(base: Flat, overrides: Flat, earlier: Path | None, resuming: bool) -> tuple[config.Job, list[Any]]:
     """The job, and the callbacks that are Python objects: those belong to this call, and are no settings of the run."""
     overrides = references.anchor(overrides, [Path()])
-    objects = [given for given in overrides.get("callbacks", ()) if not isinstance(given, str | dict)]
+    objects = [held for held in overrides.get("callbacks", ()) if not isinstance(held, str | dict)]
     if objects:
-        named = [given for given in overrides.pop("callbacks") if isinstance(given, str | dict)]
+        named = [held for held in overrides.pop("callbacks") if isinstance(held, str | dict)]
         overrides |= {"callbacks": named} if named else {}
     kept = None if earlier is None else kept_code.read(earlier, kept_code.newest(earlier))
     flat, resumed = sources.override(base, overrides), None
-    if (
-        earlier is not None
-        and resuming
-        and any(map(flat.get, ("start_from", "policy", "reward", "demonstrations")))
-        and checkpoint_paths(earlier)
-    ):
-        resumed = Snapshot.decode(find_checkpoint(earlier).read(POLICY))
+    if earlier is not None and resuming and checkpoint_paths(earlier):
+        resumed = find_checkpoint(earlier)
+        suggested, forced = given.followed_from_files(sources.read_source(earlier / runs.CONFIG))
+        flat = sources.override(sources.override(suggested, base), overrides) | forced
     return config.resolve(flat, kept, resumed), objects
 
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from ruamel.yaml import YAML
 
 from ..core import code
+from ..core.checkpoints import Checkpoint
 from ..core.code import Code
 from ..core.cores import usable_cores
 from ..core.devices import choose_device
@@ -82,10 +83,10 @@ def validate(model: type[Model], flat: Flat) -> Model:
     return validated(model, tree | {key: [tree[key]] for key in ["log_info"] if isinstance(tree.get(key), str)}, flat)
 
 
-def resolve(flat: Flat, kept: Code | None = None, resumed: Snapshot | None = None) -> Job:
+def resolve(flat: Flat, kept: Code | None = None, resumed: Checkpoint | None = None) -> Job:
     """Finds every mistake that can be found before the run starts.
 
-    `kept` is the run's copy of the user's code, and `resumed` the policy in the checkpoint that it goes on from.
+    `kept` is the run's copy of the user's code, and `resumed` the checkpoint that it goes on from.
     """
     if code.importing():
         raise UserError(
@@ -94,7 +95,7 @@ def resolve(flat: Flat, kept: Code | None = None, resumed: Snapshot | None = Non
         )
     inherited: Flat = {}
     if isinstance(flat.get("start_from"), str) and flat.get("algorithm") not in [*METHODS]:
-        inherited = warm_start.inherited_settings(resumed or warm_start.read(flat["start_from"]))
+        inherited = warm_start.inherited_settings(warm_start.read(resumed.path if resumed else flat["start_from"]))
         if resumed is None and inherited["network.trunk"]:
             kept = warm_start.with_its_code(flat["start_from"], kept or Code())
     flat, gathered = references.gather(
@@ -112,14 +113,14 @@ def resolve(flat: Flat, kept: Code | None = None, resumed: Snapshot | None = Non
         if name in METHODS:
             from . import tabular  # imports Numba and SciPy
 
-            job = tabular.resolve(flat, gathered)
+            job = tabular.resolve(flat, gathered, resumed)
         else:
             job = _resolve(flat, inherited, gathered, resumed)
     _check_storable(job.settings)
     return job
 
 
-def _resolve(flat: Flat, inherited: Flat, gathered: Code, resumed: Snapshot | None) -> Job:
+def _resolve(flat: Flat, inherited: Flat, gathered: Code, resumed: Checkpoint | None) -> Job:
     module, name = find_algorithm(flat["algorithm"]), code.short(flat["algorithm"])
     check_known(flat, module.Settings, name, unused_in(module.Settings))
     task = find_task(validate(EnvSettings, flat), steps=not flat.get("demonstrations"))
@@ -132,7 +133,7 @@ def _resolve(flat: Flat, inherited: Flat, gathered: Code, resumed: Snapshot | No
         if flat.get("network.trunk"):
             defaults.pop("network.kind", None)
         settings = validate(module.Settings, defaults | inherited | flat)
-        given, suited = read_given(settings, task.spaces, resumed is not None)
+        given, suited = read_given(settings, task.spaces, resumed)
         settings = settings.model_copy(update=suited)
         plan, architecture = module.plan(settings, task.spaces), module.architecture(settings, task.spaces)
     if plan.offline:

@@ -13,7 +13,7 @@ from ..core import kept_code
 from ..core.checkpoints import LEARNER, POLICY, Checkpoint, checkpoint_paths, damaged, write_atomically
 from ..core.cores import usable_cores
 from ..core.errors import RunError, UserError, notice
-from ..core.settings import PERSON, PREFERENCES, RunSettings
+from ..core.settings import PREFERENCES, RunSettings
 from ..core.snapshots import Snapshot
 from ..learner.algorithms import find_algorithm
 from . import config, runs, segments, warm_start
@@ -161,10 +161,7 @@ class Driver:
                 self._begun = True
                 self._ending.callback(lambda: callbacks.tell("on_end", self._summary))
                 callbacks.tell("on_start", runs.Run(path), self._job.settings)
-            if last is None and (self._job.settings.reward, self._job.settings.preferences.teacher) == (
-                PREFERENCES,
-                PERSON,
-            ):
+            if last is None and self._job.settings.asks_a_person:
                 recorder.checkpoint()  # `offbook label` films its policy
             try:
                 self._follow(recorder)
@@ -179,8 +176,11 @@ class Driver:
     def _follow(self, recorder: Recorder) -> None:
         report, shown_at, answers = None, 0.0, _answers(self._job.settings, self._path)
         while not (self._interrupted() or self._callbacks.stopped or (report and report.limit_reached)):
-            if answers and (labels := answers.news()):
-                self._crew.hear(labels)
+            try:
+                if answers and (labels := answers.news()):
+                    self._crew.hear(labels)
+            except UserError as error:  # so that the work so far is saved
+                raise RunError(str(error)) from None
             if (report := self._crew.advance(SLICE, recorder.evaluations.next_steps)) is not None:
                 recorder.follow(report)
             self._listener.serve(self._scale)

@@ -1,17 +1,21 @@
-"""What a new run is given to learn from: demonstrations, another run's reward, or a person's earlier answers."""
+"""What a run is given to learn from: demonstrations, another run's reward, or a person's earlier answers."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..core import chunks, code
-from ..core.checkpoints import POLICY, find_checkpoint
+from ..core.checkpoints import POLICY, Checkpoint, find_checkpoint
 from ..core.errors import UserError, notice, suggest
 from ..core.plans import Plan
 from ..core.settings import PERSON, PREFERENCES, SYNTHETIC, LogSettings, PreferenceSettings, RunSettings, Stop
 from ..core.snapshots import Snapshot
 from ..core.spaces import Spaces
+from .sources import Flat
 from .stores import Entry
+
+if TYPE_CHECKING:
+    from ..learner.rewards import Reward
 
 _PASSES = 20  # over its demonstrations, if a run is given no budget
 _FILMED_SECONDS = 10  # between the checkpoints from which `offbook label` takes its policy
@@ -19,32 +23,51 @@ _FILMED_SECONDS = 10  # between the checkpoints from which `offbook label` takes
 
 @dataclass(frozen=True)
 class Given:
-    """A resumed run has its own copy of each."""
-
-    log: list[Entry] = field(default_factory=list)
+    log: list[Entry] = field(default_factory=list)  # a resumed run has it in its replay
     steps: int = 0
     reward: dict[str, Any] | None = None
 
 
-def read_given(settings: RunSettings, spaces: Spaces, resumed: bool) -> tuple[Given, dict[str, Any]]:
+def followed_from_files(stored: Flat) -> tuple[Flat, Flat]:
+    """Those of a run's settings that its first command need not have named: the suggested ones, and the forced."""
+    offline = bool(stored.get("demonstrations"))
+    suggested = {key: stored[key] for key in stored if key.startswith("stop.") and offline}
+    return suggested, {key: stored[key] for key in stored if key == "replay_capacity" and offline}
+
+
+def learned_reward(run: str, spaces: Spaces, resumed: Checkpoint | None) -> "Reward":
+    """A resumed run has its own copy."""
+    from ..learner.rewards import load_reward
+    from ..learner.rewards.labels import Answers
+
+    if resumed:
+        return load_reward(resumed.path, spaces)
+    try:
+        reward = load_reward(checkpoint := find_checkpoint(run).path, spaces)
+    except UserError as error:
+        raise UserError(
+            f"reward must be {PREFERENCES} or a run. {error}{suggest(Path(run).name, [PREFERENCES])}"
+        ) from None
+    if reward.is_blank:
+        raise UserError(f"{run} has learned from no answer yet, so its reward is 0. Label, and let it train on.")
+    answers, learned = Answers(Path(run)).count(), Checkpoint.open(checkpoint).manifest["metrics"].get("labels", 0)
+    if answers > learned:
+        notice(f"The reward in {run} has learned from {learned} of its {answers} answers. For all, let it train on.")
+    return reward
+
+
+def read_given(settings: RunSettings, spaces: Spaces, resumed: Checkpoint | None) -> tuple[Given, dict[str, Any]]:
     """With the settings that follow from it."""
     reward, suited, source = None, dict[str, Any](), getattr(settings, "demonstrations", None)
     if settings.reward and spaces.game:
         raise UserError("A board game's result is its reward, so reward= does not apply.")
     if settings.reward == PREFERENCES:
-        _check_preferences(settings.preferences, spaces, resumed, bool(source))
-        if settings.preferences.teacher == PERSON:
-            suited["checkpoint_seconds"] = _FILMED_SECONDS
+        _check_preferences(settings.preferences, spaces, bool(resumed), bool(source))
+        suited = {"checkpoint_seconds": _FILMED_SECONDS} if settings.asks_a_person else {}
     elif settings.preferences != PreferenceSettings():
         raise UserError("The preferences.* settings need reward=preferences.")
-    elif settings.reward and not resumed:
-        from ..learner.rewards import load_reward
-
-        try:
-            found = load_reward(settings.reward, spaces)
-        except UserError as error:
-            hint = suggest(Path(settings.reward).name, [PREFERENCES])
-            raise UserError(f"reward must be {PREFERENCES} or a run. {error}{hint}") from None
+    elif settings.reward:
+        found = learned_reward(settings.reward, spaces, resumed)
         reward, suited = found.state(), {"gamma": found.gamma} if found.gamma else {}
     suited = {key: suited[key] for key in suited.keys() - settings.model_fields_set}
     if not (isinstance(settings, LogSettings) and source) or resumed:
@@ -52,8 +75,8 @@ def read_given(settings: RunSettings, spaces: Spaces, resumed: bool) -> tuple[Gi
 
     from ..learner.rewards.demonstrations import read_log  # imports Arrow
 
-    needs = {"outcomes": "outcomes" in settings.NEEDS, "rewards": "rewards" in settings.NEEDS and not reward}
-    log = read_log(source, spaces, scaled=settings.scaled_actions, **needs)
+    needs = {"outcomes", "endings"} if reward else set(settings.NEEDS)
+    log = read_log(source, spaces, needs, settings.scaled_actions)
     notice(f"{source}: steps read: {len(log.first):,}, in episodes or parts of them: {log.first.sum():,}.")
     entries = list(enumerate(map(chunks.encode, log.chunks()), 1))
     return Given(entries, len(log.first), reward), suited | {"replay_capacity": log.rows}

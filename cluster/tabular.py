@@ -11,7 +11,7 @@ import numpy as np
 from ..actors import SavedPolicy, load_policy
 from ..actors.evaluation import COPIES
 from ..core import code
-from ..core.checkpoints import LEARNER, POLICY, REWARD
+from ..core.checkpoints import LEARNER, POLICY, REWARD, Checkpoint
 from ..core.code import Code
 from ..core.devices import CPU
 from ..core.errors import ActorCrash, RunError, UserError, notice
@@ -21,7 +21,7 @@ from ..core.plans import Plan
 from ..core.settings import PREFERENCES, EnvSettings
 from ..envs.tasks import EnvTask, Task, find_task
 from ..learner.methods import METHODS, OBJECTS, Settings, unused_by
-from ..learner.rewards import load_reward
+from ..learner.rewards.models import from_state
 from ..learner.tabular import oracle
 from ..learner.tabular.inverting import Inverting, expert_of
 from ..learner.tabular.paid import PaidProblem
@@ -31,6 +31,7 @@ from ..learner.tabular.training import Sampling, Solving, Training, architecture
 from . import config
 from .config import Job
 from .crew import OneProcess
+from .given import Given, learned_reward
 from .sources import Flat, nest
 from .stores import Entry
 from .workers import Origin, Report, Saved
@@ -46,14 +47,9 @@ def _problem(task: Task, index: int) -> Iterator[Problem]:
         yield Problem(env, task.recipe.name, task.spaces)
 
 
-def _setup(problem: Problem, given: dict[str, Any]) -> Setup:
+def _setup(problem: Problem, given: dict[str, Any], reward: dict[str, Any] | None) -> Setup:
     objects: dict[str, Any] = {}
-    if given.get("reward") == PREFERENCES:
-        raise UserError(
-            "Preferences are learned beside a deep algorithm, such as ppo. Then give that run as reward=RUN."
-        )
-    if given.get("reward"):
-        problem = PaidProblem(problem, load_reward(given["reward"], problem.spaces))
+    problem = PaidProblem(problem, from_state(reward)) if reward else problem
     for key, name in ((key, given.get(key)) for key in OBJECTS):
         if isinstance(name, str) and key != "features" and os.path.isabs(name) and not code.place_of(name):
             objects[key] = _table_of(name, key, problem)
@@ -74,7 +70,7 @@ def _table_of(run: str, key: str, problem: Problem) -> np.ndarray:
     return oracle.answers(policy, stored, problem.legal(problem.has_model), sample=False)[0]
 
 
-def resolve(flat: Flat, gathered: Code) -> Job:
+def resolve(flat: Flat, gathered: Code, resumed: Checkpoint | None) -> Job:
     name = flat["algorithm"]
     for key in flat.keys() & {"actors", "device", "redis", "ray_address"}:
         if flat[key] not in _HARMLESS.get(key, (None,)):
@@ -84,9 +80,18 @@ def resolve(flat: Flat, gathered: Code) -> Job:
     config.validate(Settings, flat)
     if flat.get("stop.episodes") and (METHODS[name].kind == "exact" or name == "q-planning"):
         raise UserError(f"{name} plays no episodes, so stop.episodes does not apply.")
+    if flat.get("reward") == PREFERENCES:
+        raise UserError(
+            "Preferences are learned beside a deep algorithm, such as ppo. Then give that run as reward=RUN."
+        )
     task = find_task(config.validate(EnvSettings, flat))
     with _problem(task, 0) as problem:
-        setup = _setup(problem, nest(flat))
+        reward = learned_reward(flat["reward"], task.spaces, resumed).state() if flat.get("reward") else None
+        setup = _setup(problem, nest(flat), reward)
+        if reward and setup.problem.is_finite and flat.get("stop.episode_return") is not None:
+            raise UserError(
+                f"{name} plays the model with the learned reward alone, so stop.episode_return does not apply."
+            )
         if callable(setup.target):
             raise UserError("A run can keep a given policy only if the observations can be listed. Use learn().")
         if setup.predicts and setup.action_values and problem.spaces.masked and setup.table is None:
@@ -95,7 +100,9 @@ def resolve(flat: Flat, gathered: Code) -> Job:
             expert_of(setup)
         architecture, shapes = architecture_of(setup)
         copies = COPIES if problem.is_finite or problem.is_car else 1  # for evaluation
-    return Job(setup.settings, task, Plan(copies, 1, 0), CPU, gathered, architecture, shapes, None, None)
+    return Job(
+        setup.settings, task, Plan(copies, 1, 0), CPU, gathered, architecture, shapes, None, None, Given(reward=reward)
+    )
 
 
 class TabularCrew(OneProcess):
@@ -104,7 +111,7 @@ class TabularCrew(OneProcess):
     def __init__(self, job: Job, stack: ExitStack) -> None:
         super().__init__(job, stack)
         given = job.settings.model_dump(exclude=job.settings.unused)
-        self._setup = _setup(stack.enter_context(_problem(job.task, 1)), given)
+        self._setup = _setup(stack.enter_context(_problem(job.task, 1)), given, job.given.reward)
 
     def restore(self, origin: Origin, replay: Iterable[list[Entry]]) -> None:
         method = self._setup.method

@@ -1,10 +1,11 @@
 """`start_from`: a new run that begins with another's weights."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ..core import kept_code
-from ..core.checkpoints import POLICY, find_checkpoint
+from ..core.checkpoints import POLICY, Checkpoint, find_checkpoint
 from ..core.code import Code
 from ..core.errors import UserError, notice
 from ..core.networks import Architecture, member_of
@@ -16,7 +17,7 @@ FOLLOWED = "followed."  # begins the names of a followed policy's weights
 _SHARED = ("trunk.", "normaliser.")  # what does not depend on the actions or the algorithm
 
 
-def read(run: str) -> Snapshot:
+def read(run: str | Path) -> Snapshot:
     try:
         snapshot = Snapshot.decode(find_checkpoint(run).read(POLICY))
     except UserError as error:
@@ -39,10 +40,11 @@ def followed(run: str, spaces: Spaces) -> Snapshot:
     return snapshot
 
 
-def following(run: str, architecture: Architecture, resumed: Snapshot | None) -> Architecture:
+def following(run: str, architecture: Architecture, resumed: Checkpoint | None) -> Architecture:
     """With that policy inside. A resumed run has its own copy."""
     if resumed is not None:
-        predicts, theirs = resumed.architecture.predicts, resumed.architecture.followed
+        own = read(resumed.path).architecture
+        predicts, theirs = own.predicts, own.followed
     else:
         snapshot = followed(run, architecture.spaces)
         predicts, theirs = "drawn" if snapshot.policy.get("draws") else "best", snapshot.architecture

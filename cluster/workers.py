@@ -225,8 +225,8 @@ class LearnerWorker:
             self.learner.add(position, chunks.decode(data))
 
     def hear(self, labels: dict[str, Any]) -> None:
-        assert self.learner.rewards and self.learner.rewards.preferences
-        self.learner.rewards.preferences.hear(labels)
+        assert self.learner.preferences
+        self.learner.preferences.hear(labels)
 
     def start(self) -> Report:
         if self._state is not None:

@@ -140,7 +140,7 @@ class PreferenceSettings(Frozen):
     learning_rate: PositiveFloat = 1e-3
     """Theirs"""
     updates: PositiveInt = 100
-    """Of 32 pairs each, whenever there are new answers"""
+    """Of 32 pairs each, whenever there are new answers, for each 32 of them"""
 
 
 class NetworkSettings(Frozen):
@@ -250,6 +250,10 @@ class RunSettings(EnvSettings):
         return set()
 
     @property
+    def asks_a_person(self) -> bool:
+        return self.reward == PREFERENCES and self.preferences.teacher == PERSON
+
+    @property
     def environment(self) -> EnvSettings:
         return EnvSettings(**{name: getattr(self, name) for name in EnvSettings.model_fields})
 
@@ -258,7 +262,7 @@ class LogSettings(RunSettings):
     """Of an algorithm that can learn from a file of steps. It also has a `replay_capacity`."""
 
     FIXED = (*RunSettings.FIXED, "demonstrations", "scaled_actions")
-    NEEDS: ClassVar[tuple[str, ...]] = ("outcomes",)  # of that file, beside observations and actions; or "rewards"
+    NEEDS: ClassVar[tuple[str, ...]] = ("outcomes",)  # of that file: see `read_log`
     LEAST_UPDATES: ClassVar[int] = 1024  # of a run on that file, if it is given no budget
 
     demonstrations: str | None = None

@@ -65,7 +65,8 @@ class AtariBatch(Batch):
 
     def _step(self, actions: np.ndarray) -> Step:
         if self._twin is not None:
-            self._pictures.append(self._twin.step(actions)[0][0, 0])
+            picture, _, over, cut, shown = self._twin.step(actions)
+            self._pictures.append((shown["final_obs"] if over[0] or cut[0] else picture)[0, 0])
         observation, reward, terminated, truncated, info = self._env.step(actions)
         for copy in range(self.copies if self._logged else 0):
             self._note(copy, {key: info[key][copy] for key in self._logged if key in info})

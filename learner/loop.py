@@ -58,6 +58,7 @@ class Learner:
                 from .rewards.relabelling import Relabeller  # imports Numba, which takes a while
 
                 self.rewards = Relabeller(settings, spaces, reward, self._recent, device, self.rng)
+        self.preferences = self.rewards.preferences if self.rewards else None
         self._replay = getattr(self.algorithm, "replay", None)
         self.staged = self.algorithm if isinstance(self.algorithm, Staged) else None
         self.intake = Intake(self.plan)
@@ -82,7 +83,9 @@ class Learner:
             return "its last stage"
         limit = self.tally.limit_reached(self.settings.stop, self._recent)
         out_of_time = self.tally.seconds >= (self.settings.stop.seconds or math.inf)
-        return limit if out_of_time or not self.owes_updates else None
+        return (
+            limit if out_of_time or not (self.owes_updates or (self.preferences and self.preferences.behind)) else None
+        )
 
     @property
     def replays(self) -> bool:
@@ -140,7 +143,8 @@ class Learner:
 
     def _update(self, untrained_steps: float) -> None:
         progress = self._progress(untrained_steps)
-        self.optimiser.follow_schedule(progress)
+        # Before there is a reward, a policy would follow its critic's noise.
+        self.optimiser.follow_schedule(progress, 0 if self.rewards and self.rewards.reward.is_blank else None)
         began = time.perf_counter()
         steps, updates, metrics = self.staged.work() if self.staged else (0, *self.algorithm.update(progress))
         self.tally.env_steps += int(updates * self.plan.batch_size) if self.plan.offline else steps
@@ -195,7 +199,7 @@ class Learner:
             "algorithm": self.algorithm.state(),
             "rng": self.rng.bit_generator.state,
             "ladder": self._ladder and self._ladder.state(),
-            "rewards": self.rewards and self.rewards.state(),
+            "preferences": self.preferences and self.preferences.state(),
             "tally": asdict(self.tally),
             "pace": [self.version, self.position, self._owed, self._unsent],
             "first_row": self._held[0][1] if self._held else 0,
@@ -205,8 +209,8 @@ class Learner:
         """To restore: call this, `add` the chunks that `replayed` named, then `load`."""
         if self._replay is not None:
             self._replay.total = state["first_row"]
-        if self.rewards:
-            self.rewards.load(state["rewards"])
+        if self.preferences:
+            self.preferences.load(state["preferences"])
 
     def load(self, state: dict[str, Any]) -> None:
         load_weights(self.network, state["network"])

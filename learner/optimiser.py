@@ -68,7 +68,7 @@ class Adam:
     def follow_schedule(self, progress: float | None, first: float | None = None) -> None:
         """Linear decay over the budget, from `first` or from the setting. With no budget the rate stays there."""
         settings = self._settings
-        self.learning_rate = (first or settings.learning_rate) * (
+        self.learning_rate = (settings.learning_rate if first is None else first) * (
             1 + (settings.final_learning_rate - 1) * (progress or 0)
         )
         self._rate.fill_(self.learning_rate)

@@ -36,9 +36,9 @@ b,4.5,5,0,5,false
 """
 
 
-def read(folder, text, spaces=SPACES, **options):
+def read(folder, text, needs=("outcomes", "rewards")):
     (path := Path(folder, "steps.csv")).write_bytes(text.encode())
-    return read_log(str(path), spaces, **{"rewards": True} | options)
+    return read_log(str(path), SPACES, needs)
 
 
 def test_without_next_observations_a_step_leads_to_the_next_row_and_the_last_of_a_cut_episode_is_left_out(tmp_path):
@@ -46,7 +46,14 @@ def test_without_next_observations_a_step_leads_to_the_next_row_and_the_last_of_
     assert log.steps["reward"].tolist() == [1.5, 2, 3, 4] and log.first.tolist() == [True, False, True, False]
     assert log.steps["after"][:, 1].tolist() == [2, 2, 4, 5]
     assert log.steps["terminated"].tolist() == [0, 1, 0, 0] and log.steps["truncated"].tolist() == [0, 0, 0, 1]
-    assert len(read(tmp_path, CLEAN, outcomes=False).first) == 5
+    assert len(read(tmp_path, CLEAN, ()).first) == 5
+    with pytest.raises(UserError, match="no column new_obs, and a learned reward depends"):
+        read(tmp_path, CLEAN, ("outcomes", "endings"))
+
+
+def test_with_next_observations_alone_an_episode_is_cut_where_the_rows_jump(tmp_path):
+    text = "obs,action,new_obs,terminated\n0 0,0,1 1,0\n1 1,0,2 2,0\n0 0,0,1 1,1\n0 0,0,1 1,0"
+    assert read(tmp_path, text, ("outcomes",)).steps["truncated"].tolist() == [0, 1, 0, 1]
 
 
 @pytest.mark.parametrize(
@@ -104,7 +111,7 @@ def test_a_parquet_files_faults_are_named_by_row(tmp_path):
     ]:
         parquet.write_table(pa.table({"obs": seen, "actions": [0, 1]}), tmp_path / "a.parquet")
         with pytest.raises(UserError, match=message):
-            read_log(str(tmp_path), spaces, outcomes=False)
+            read_log(str(tmp_path), spaces, ())
 
 
 @pytest.mark.parametrize("suffix", [".parquet", ".csv"])
@@ -114,7 +121,11 @@ def test_a_parquet_files_faults_are_named_by_row(tmp_path):
         (Box(-1, 1, (2, 3), np.float64), Box(10, 20, (2,)), None),
         (Discrete(5, start=-2), Discrete(3, start=-1), "info"),
         (Tuple([Discrete(3), Box(0, 255, (2,), np.uint8)]), MultiBinary(2), None),
-        (Dict({"Arm 1": Box(0, 1, ()), "b": Dict(c=MultiDiscrete([2, 3]))}), MultiDiscrete([2, 3]), "key"),
+        (
+            Dict({"Arm 1": Box(0, 1, (2,)), "a": Box(0, 1, ()), "b": Dict(c=MultiDiscrete([2, 3]))}),
+            MultiDiscrete([2, 3]),
+            "key",
+        ),
     ],
 )
 def test_what_is_recorded_is_what_the_environment_saw(run, tmp_path, seen, taken, masks, suffix):
@@ -183,7 +194,7 @@ def test_rllibs_plain_columns_load_its_pickles_are_refused_and_it_reads_ours(run
     record(trained := run(env="Pendulum-v1", algorithm="ppo", steps=1, envs=1), tmp_path / "ours.parquet", episodes=1)
     done = subprocess.run([sys.executable, "-c", BY_RLLIB, tmp_path], capture_output=True, text=True, timeout=240)
     assert done.returncode == 0, done.stderr
-    log = read_log(str(tmp_path / "plain"), spaces := load_policy(trained).spaces, rewards=True)
+    log = read_log(str(tmp_path / "plain"), spaces := load_policy(trained).spaces)
     assert len(log.first) == 8 and log.first.sum() == 1
     (_, sine, speed), torque = log.steps["before"].T, spaces.actions.to_env(log.steps["action"])[:, 0]
     assert_allclose(log.steps["after"][:, 2], speed + 0.05 * (15 * sine + 3 * torque), atol=1e-4)  # its units
@@ -276,7 +287,8 @@ def test_an_offline_run_resumes_to_the_bit_when_its_file_is_gone(run, tmp_path):
     }
     whole, half = (run(**settings, steps=steps) for steps in (4096, 2048))
     settings["demonstrations"].unlink()
-    resume(half, stop={"env_steps": 4096})
+    resume(half, stop={"env_steps": 3000})
+    assert train(**settings, out=half, resume=True).summary["env_steps"] == 4096  # as a job does, with the run's budget
     assert_array_equal(*(weights_of(load_policy(one).network.network) for one in (whole, half)))
 
 

@@ -1,11 +1,14 @@
 """Rewards recovered with a known model, judged exactly."""
 
+import shutil
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import approx_fprime
 
+from offbook.actors import load_policy
 from offbook.cluster import record, resume, train
 from offbook.core.errors import UserError
 from offbook.envs.finite import Model, model_from_env, textbook_model
@@ -77,6 +80,11 @@ def test_runs_recover_a_reward_on_which_exact_tabular_and_deep_methods_then_trai
         for method in ({"algorithm": "value-iteration"}, {"algorithm": "q-learning", "epsilon": 1}):
             summary = run(env="gridworld", **method, reward=recovered, steps=200_000).summary
             assert (summary["exact_gap"] < 0.02 * summary["exact_value"]) == good
+    jobs = [{"env": "gridworld", "reward": entropy, "algorithm": name, "actors": 0} for name in ("sarsa", "a2c")]
+    begun = [run(**job, steps=1) for job in jobs]
+    shutil.rmtree(entropy)
+    for job, out in zip(jobs, begun, strict=True):
+        assert load_policy(train(**job, out=out, resume=True, stop={"env_steps": 200})).snapshot.gamma == 0.9
     wrapped = {"env": "gridworld", "wrappers": ["RecordEpisodeStatistics"], "reward": away}
     for algorithm in ("q-learning", "dqn"):
         own = {"learning_starts": 100, "envs": 2, "replay_ratio": 16} if algorithm == "dqn" else {"step_size": 0.5}

@@ -24,6 +24,7 @@ from offbook.learner.rewards import load_reward
 from offbook.learner.rewards.clips import Clip, Cutter, Reel, disputed
 from offbook.learner.rewards.labels import Answer, Answers, write_answer
 from offbook.learner.rewards.models import Ensemble, Moves
+from offbook.learner.rewards.preferences import Label
 
 SPACES = Spaces(observations=Observations(shape=(1,), dtype="float32"), actions=Actions(choices=(2,)))
 TEACHER = {
@@ -77,7 +78,7 @@ def test_the_replay_holds_the_newest_reward_of_each_step_also_in_a_restored_lear
         restored.add(position, rig.log[position - 1])
     restored.load(state)
     assert restored.metrics()["synthetic_labels"] == 8
-    np.testing.assert_equal(*(unpack(pack(learner.state()))["rewards"] for learner in (original, restored)))
+    np.testing.assert_equal(*(unpack(pack(learner.state()))["preferences"] for learner in (original, restored)))
     for learner in (original, restored):
         replay, slots = learner.algorithm.replay, np.flatnonzero(original.algorithm.replay.priorities)
         before, after = (replay.observations(rows).cpu().numpy() for rows in replay.around(slots))
@@ -131,11 +132,31 @@ def test_a_teacher_can_prefer_lasting_or_ending(run, pay, action):
     assert load_policy(trained).act([0.0]) == action
 
 
-def test_without_answers_nothing_of_the_true_reward_reaches_the_agent(run):
-    for algorithm, own in (("ppo", {}), ("dqn", {"learning_starts": 20})):
-        settings = {"env": Exit, "algorithm": algorithm, "reward": "preferences", "envs": 2, "rollout": 8} | own
-        paid, charged = (load_policy(run(**settings, env_args={"pay": pay}, steps=200)) for pay in (1.0, -7.0))
-        np.testing.assert_equal(paid.snapshot.weights, charged.snapshot.weights)
+@pytest.mark.parametrize(("algorithm", "own"), [("ppo", {}), ("dqn", {"learning_starts": 20})])
+def test_nothing_of_the_true_reward_reaches_the_agent(run, algorithm, own):
+    settings = {"env": Exit, "algorithm": algorithm, "reward": "preferences", "envs": 2, "rollout": 8} | own
+    settings["preferences"] = TEACHER | {"teacher": lambda before, action, after: after[0], "comparisons": 4}
+    paid, charged = (load_policy(run(**settings, env_args={"pay": pay}, steps=200)) for pay in (1.0, -7.0))
+    np.testing.assert_equal(paid.snapshot.weights, charged.snapshot.weights)
+
+
+def test_before_the_first_answer_the_policy_stays_as_it_is_and_the_reward_is_refused(run):
+    settings = {"env": "probes:Noise-v0", **QUICK}
+    short, long = (run(**settings, steps=steps) for steps in (1, 400))
+    assert_array_equal(*(load_policy(one).snapshot.weights["head.weight"] for one in (short, long)))
+    with pytest.raises(UserError, match="has learned from no answer"):
+        run(**settings | {"reward": long}, steps=1)
+
+
+def test_an_answer_that_is_undone_is_unlearned():
+    learner = Rig(env="probes:Noise-v0", **QUICK, preferences={"updates": 30, "learning_rate": 0.01}).learner
+    clip = lambda x: Clip(np.full((2, 1), x, np.float32), np.zeros(1, int), False)  # noqa: E731
+    sound = {"a": Label(clip(0), clip(0.2), 0), "b": Label(clip(0.2), clip(0.4), 0), "c": Label(clip(0), clip(1), 0)}
+    for news, rises in ((sound | {"slip": Label(clip(0.6), clip(0.9), 1)}, False), ({"slip": None}, True)):
+        learner.preferences.hear(news)
+        while learner.step():
+            pass
+        assert (learner.rewards.reward([0.9], 0, [0.9]) > learner.rewards.reward([0.6], 0, [0.6])) == rises
 
 
 def test_a_teacher_that_fails_is_named(run):

@@ -6,11 +6,11 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from ...actors.film import filmed_copy
-from ...cluster import runs, sources, using
+from ...cluster import config, runs, sources, using
 from ...core.checkpoints import checkpoint_paths
 from ...core.devices import set_threads
 from ...core.errors import UserError
-from ...core.settings import PERSON, PREFERENCES
+from ...core.settings import PREFERENCES, RunSettings
 from ...envs.tasks import EnvTask
 from ...learner.rewards.labels import Answer
 from ..serving import serving_page
@@ -23,8 +23,7 @@ def labelling(run: Path, port: int = 0) -> Iterator[tuple[str, Studio]]:
     """Gives the page's address, and the studio that must be kept at work for the page to have questions."""
     if not (run / runs.CONFIG).is_file():
         raise UserError(f"{run} is not a run: it has no {runs.CONFIG}.")
-    settings = sources.read_source(run / runs.CONFIG)
-    if (settings.get("reward"), settings.get("preferences.teacher")) != (PREFERENCES, PERSON):
+    if not (settings := config.validate(RunSettings, sources.read_source(run / runs.CONFIG))).asks_a_person:
         raise UserError(f"{run} asks no person. Train with reward={PREFERENCES}, and leave preferences.teacher out.")
     while not checkpoint_paths(run) and runs.is_live(run):  # it is starting
         time.sleep(0.2)
@@ -33,7 +32,7 @@ def labelling(run: Path, port: int = 0) -> Iterator[tuple[str, Studio]]:
         assert isinstance(task, EnvTask)
         with closing(filmed_copy(policy, task)) as batch:
             desk = Desk(run, batch.frames_per_second)
-            studio = Studio(run, batch, settings["preferences.clip_steps"], desk)
+            studio = Studio(run, batch, settings.preferences.clip_steps, desk)
             studio.ask()  # what cannot be filmed is refused before there is a page
             reply = lambda body: desk.answer(Answer.model_validate_json(body))  # noqa: E731
             with serving_page(Path(__file__).parent, {"/question": desk.view}, reply, port) as address:

@@ -39,7 +39,7 @@ async function show(next) {
   $("#clips").dataset.pair = view.pair ?? "";
   $("#clips").classList.toggle("waiting", !view.pair);
   $("[role=status]").textContent = `${view.answers} answer${view.answers === 1 ? "" : "s"} saved.${view.pair ? "" : " Filming…"}`;
-  $("#run").textContent = `${view.title} ${view.live ? "is training." : "is not training. It will use these answers when it is resumed."}`;
+  $("#run").textContent = `${view.title} ${view.live ? "is training." : "is not training. It will learn from these answers when it trains on."}`;
   setBusy(false);
 }
 

@@ -5,6 +5,7 @@ import io
 import threading
 import uuid
 from collections import deque
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from PIL import Image
 from ...actors import load_policy
 from ...actors.film import as_frame
 from ...core.checkpoints import checkpoint_paths
+from ...core.errors import UserError
 from ...envs.batch import Batch
 from ...envs.trial import blamed
 from ...learner.rewards import load_reward
@@ -50,7 +52,8 @@ class Studio:
 
     def ask(self) -> None:
         if (newest := checkpoint_paths(self._run)[-1]) != self._checkpoint:
-            self._checkpoint, self._policy, self._reward = newest, load_policy(newest), load_reward(newest)
+            with suppress(*[UserError] * bool(self._checkpoint)):  # the run may have just dropped it
+                self._checkpoint, self._policy, self._reward = newest, load_policy(newest), load_reward(newest)
         fresh: list[tuple[Clip, np.ndarray]] = []
         while len(fresh) < _FRESH:
             fresh += self._step()

@@ -1,6 +1,6 @@
 """Demonstrations: steps in RLlib's offline columns, read from Parquet or CSV files and checked against the spaces."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,11 +48,11 @@ class Log(NamedTuple):
             yield Chunk(Stamp(0, 0, number, 0), len(first), columns)
 
 
-def read_log(
-    source: str, spaces: Spaces, *, outcomes: bool = True, rewards: bool = False, scaled: bool | None = None
-) -> Log:
-    """From a file, or all those in a folder. Without `outcomes`, observations and actions are enough.
+def read_log(source: str, spaces: Spaces, needs: Container[str] = ("outcomes",), scaled: bool | None = None) -> Log:
+    """From a file, or all those in a folder.
 
+    Beside observations and actions it `needs` any of: "outcomes", what each step led to; "endings", that even where
+    the episode ends; and "rewards".
     `scaled` says that Box actions have -1 and 1 as their bounds. By default that holds for what RLlib has sampled.
     """
     path = Path(source)
@@ -73,18 +73,19 @@ def read_log(
         if by_rllib and not told:
             told = True
             notice("RLlib sampled these actions, so -1 and 1 are taken as their bounds. If not: scaled_actions=false")
-        parts.append(steps := _steps(table, spaces, outcomes, rewards, by_rllib or bool(scaled)))
+        parts.append(steps := _steps(table, spaces, needs, by_rllib or bool(scaled)))
         named = table.groups("eps_id") if table.has("eps_id") else np.full(table.rows, "", object)
         # An episode's rows may be spread over files only if they show that they follow on.
         episodes.append(named if "after" in steps and table.has("eps_id") else named + f" {len(parts)}")
         if parts[0].keys() != steps.keys():
             raise UserError(f"{table.path} has new_obs and {files[0]} has not, or the other way round.")
-    if not parts or not len((log := _joined(parts, np.concatenate(episodes), spaces, outcomes)).first):
+    if not parts or not len((log := _joined(parts, np.concatenate(episodes), spaces, "outcomes" in needs)).first):
         raise UserError(f"demonstrations={source} holds no steps.")
     return log
 
 
-def _steps(table: Table, spaces: Spaces, outcomes: bool, rewards: bool, scaled: bool) -> Columns:
+def _steps(table: Table, spaces: Spaces, needs: Container[str], scaled: bool) -> Columns:
+    outcomes, rewards = "outcomes" in needs, "rewards" in needs
     steps = {"before": _observations(table, "obs", spaces), "action": _actions(table, spaces, scaled)}
     if table.has("new_obs"):
         steps["after"] = _observations(table, "new_obs", spaces)
@@ -96,6 +97,10 @@ def _steps(table: Table, spaces: Spaces, outcomes: bool, rewards: bool, scaled: 
         flags = table.numbers(f"{name}s")[:, 0] if table.has(f"{name}s") else np.zeros(table.rows)
         table.refuse((flags != 0) & (flags != 1), f"{name} is {{}}, and must be true or false", flags)
         steps[name] = flags.astype(bool)
+    if "endings" in needs and steps["terminated"].any() and not table.has("new_obs"):
+        raise table.lacks("new_obs", ", and a learned reward depends on the observation in which an episode ends")
+    if "after" in steps and not table.has("truncateds"):
+        steps["truncated"][:-1] = _jumps(steps) & (not table.has("eps_id"))
     if rewards and not table.has("rewards"):
         raise table.lacks("rewards", ", and no reward=RUN stands in for them")
     with np.errstate(over="ignore"):
@@ -151,6 +156,12 @@ def _mask(table: Table, new: str, spaces: Spaces) -> np.ndarray:
     return np.ones((table.rows, size), bool) if name is None else table.numbers(name, (size,)) != 0
 
 
+def _jumps(steps: Columns) -> np.ndarray:
+    """[steps - 1]: the next does not begin where this one led to."""
+    differs = steps["after"][:-1] != steps["before"][1:]
+    return differs.any(tuple(range(1, differs.ndim)))
+
+
 def _joined(parts: list[Columns], episodes: np.ndarray, spaces: Spaces, outcomes: bool) -> Log:
     """The rows of several episodes may be interleaved. Without `after`, each step leads to the next of its episode."""
     numbers: dict[str, int] = {}
@@ -160,7 +171,7 @@ def _joined(parts: list[Columns], episodes: np.ndarray, spaces: Spaces, outcomes
     goes_on = np.append(np.diff(episode[order]) == 0, False) & ~steps["terminated"] & ~steps["truncated"]
     before, steps["truncated"] = steps["before"], ~goes_on & ~steps["terminated"]
     if "after" in steps:
-        goes_on[:-1] &= (steps["after"][:-1] == before[1:]).reshape(len(before) - 1, before[0].size).all(1)
+        goes_on[:-1] &= ~_jumps(steps)
         return Log(spaces, steps, np.append(True, ~goes_on[:-1]))
     following = np.arange(len(before)) + goes_on
     steps |= {"after": before[following]} | ({"legal": steps["legal_before"][following]} if spaces.masked else {})

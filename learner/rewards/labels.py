@@ -72,6 +72,11 @@ class Answers:
                     changed[answer.pair] = self.latest[answer.pair] = answer.answer
         return list(changed)
 
+    def count(self) -> int:
+        """Of the answers that can be learned from."""
+        self.refresh()
+        return sum(_PREFERENCE[answer] is not None for answer in self.latest.values())
+
     def news(self) -> dict[str, Label | None]:
         return {pair: self._label(pair) for pair in self.refresh()}
 

@@ -51,6 +51,11 @@ class Reward(ABC):
     def _fields(self) -> dict[str, Any]:
         """The arguments that make it again."""
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether it is 0 everywhere, since it has had nothing to learn from."""
+        return False
+
     def of(self, moves: Moves) -> np.ndarray:
         """[steps]. A drawn action counts as the environment got it: within its bounds."""
         actions = self.spaces.actions
@@ -176,12 +181,13 @@ class Ensemble(Reward):
             rewards.append(head(joined, False))
         return torch.stack(rewards)
 
-    def standardise(self, rewards: torch.Tensor | None, centred: bool) -> None:
-        """By what `each` gave for typical steps. None makes the reward 0 again."""
+    @property
+    def is_blank(self) -> bool:
+        return not self.module.get_buffer("scale").any()
+
+    def standardise(self, rewards: torch.Tensor, centred: bool) -> None:
+        """By what `each` gave for typical steps."""
         centre, scale = self.module.get_buffer("centre"), self.module.get_buffer("scale")
-        if rewards is None:
-            scale.zero_()
-            return
         centre.copy_(rewards.mean(1, keepdim=True) * centred)
         scale.copy_(((rewards - centre).square().mean(1, keepdim=True) + 1e-8).rsqrt())
 

@@ -1,5 +1,6 @@
 """A reward from ranked pairs of clips (Christiano and others, 2017), and the synthetic teacher that can rank them."""
 
+import copy
 import math
 import time
 from collections import defaultdict, deque
@@ -23,6 +24,7 @@ from .models import Ensemble, Moves
 
 SLIPS = 0.1  # the share of answers that are taken to be given at random
 PAIRS = 32  # in an update
+_FRESH = 32  # new answers, for which a round has its `updates`
 OPEN_ENDED_STEPS = 1_000_000  # stands in for the budget, if the run has none
 _CANDIDATES = 200  # the newest clips, among which a synthetic teacher is asked
 _ROUNDS, _AT_FIRST, _ALL_BY = 20, 0.1, 0.7  # its schedule: shares of its comparisons, and of the budget
@@ -43,7 +45,10 @@ class Preferences:
         settings = self._settings
         self.ensemble = Ensemble(spaces, settings.members, settings.hidden)
         own = RunSettings(env="", algorithm="", learning_rate=settings.learning_rate, weight_decay=0.1)
-        self._optimiser = Adam(self.ensemble.module.to(device), own)
+        self.ensemble.module.to(device)
+        self._learning, self._untrained = copy.deepcopy(self.ensemble), copy.deepcopy(self.ensemble.module.state_dict())
+        self._optimiser = Adam(self._learning.module, own)
+        self._learned: dict[str, float] = {}  # the preferences that the ensemble has been trained on
         self._teacher = None if settings.teacher in (PERSON, SYNTHETIC) else code.load(settings.teacher)
         self._heard: dict[str, Label] = {}
         self._synthetic: list[Label] = []
@@ -55,21 +60,31 @@ class Preferences:
     def hear(self, labels: dict[str, Label | None]) -> None:
         """None takes an answer back."""
         self._heard = {pair: label for pair, label in (self._heard | labels).items() if label is not None}
-        self._news = True
+        self._news |= self._preferences != self._learned
 
-    def watch(self, sender: Any, copy: np.ndarray, ended: np.ndarray, moves: Moves, rewards: np.ndarray) -> None:
+    @property
+    def _labels(self) -> dict[str, Label]:
+        return {str(number): label for number, label in enumerate(self._synthetic)} | self._heard
+
+    @property
+    def _preferences(self) -> dict[str, float]:
+        return {name: label.preference for name, label in self._labels.items()}
+
+    def watch(self, sender: Any, stretches: list[tuple[int, slice, bool]], moves: Moves, rewards: np.ndarray) -> None:
         """Cuts an actor's steps into candidates. The environment's `rewards` are for the synthetic teacher alone."""
-        if self._settings.teacher == PERSON or len(self._synthetic) >= self._settings.comparisons:
-            return
-        stops = 1 + np.flatnonzero(ended | np.append(copy[1:] != copy[:-1], True))
-        for span in map(slice, [0, *stops[:-1]], stops):
-            cutter = self._cutters[sender, copy[span.start]]
-            self._candidates += cutter.add(moves.pick(span), rewards[span], ended[span.stop - 1])
+        if self._settings.teacher != PERSON and len(self._synthetic) < self._settings.comparisons:
+            for index, span, ended in stretches:
+                self._candidates += self._cutters[sender, index].add(moves.pick(span), rewards[span], ended)
+
+    @property
+    def behind(self) -> bool:
+        """Whether there are answers that it has yet to learn from."""
+        return self._news or self._in_round
 
     def wants_round(self, progress: float | None, seconds: float, steps: int) -> bool:
         settings = self._settings
         if settings.teacher == PERSON:
-            return self._news and self._figures["time/reward"] <= _TIME_SHARE * seconds + 1
+            return self._news and (progress == 1 or self._figures["time/reward"] <= _TIME_SHARE * seconds + 1)
         spent = steps / OPEN_ENDED_STEPS if progress is None else progress
         due = round(settings.comparisons * min(1, _AT_FIRST + (1 - _AT_FIRST) * spent / _ALL_BY)) - len(self._synthetic)
         least = min(math.ceil(settings.comparisons / _ROUNDS), settings.comparisons - len(self._synthetic))
@@ -114,14 +129,24 @@ class Preferences:
 
     def train(self) -> Iterator[bool]:
         """Bradley and Terry's model: the log odds of preferring a clip are its return less the other's."""
-        labels, ensemble, rng = [*self._synthetic, *self._heard.values()], self.ensemble, self._rng
-        if not labels:
-            ensemble.standardise(None, False)
-            return
+        wanted = self._preferences
+        # Nothing in the loss would push back on an answer that has been taken back, so it begins anew.
+        anew = bool(self._learned.items() - wanted.items())
+        load_weights(self._learning.module, self._untrained if anew else self.ensemble.module.state_dict())
+        if anew:
+            torch._foreach_zero_(list(self._optimiser.state().values()))
+        if wanted:
+            fresh = len(wanted) - len(self._learned) * (not anew)
+            yield from self._fit(list(self._labels.values()), self._settings.updates * math.ceil(fresh / _FRESH))
+        load_weights(self.ensemble.module, self._learning.module.state_dict())
+        self._learned = wanted
+
+    def _fit(self, labels: list[Label], updates: int) -> Iterator[bool]:
+        ensemble, rng = self._learning, self._rng
         reel = Reel([clip for label in labels for clip in label[:2]], self._spaces.observations)
         preference = np.array([label.preference for label in labels], np.float32)
         ensemble.normaliser.include(reel.frames[rng.integers(len(reel.frames), size=1024)])
-        for _ in range(self._settings.updates):
+        for _ in range(max(updates, self._settings.updates)):
             pairs = rng.choice(len(labels), min(PAIRS, len(labels)), replace=False)
             left, right = reel.returns(ensemble, np.concatenate([2 * pairs, 2 * pairs + 1])).chunk(2, dim=1)
             chance = SLIPS / 2 + (1 - SLIPS) * (left - right).sigmoid()
@@ -140,7 +165,7 @@ class Preferences:
     @property
     def metrics(self) -> dict[str, Any]:
         synthetic = {} if self._settings.teacher == PERSON else {"synthetic_labels": len(self._synthetic)}
-        return {"labels": len(self._heard)} | synthetic | self._figures
+        return {"labels": len(self._heard.keys() & self._learned.keys())} | synthetic | self._figures
 
     def state(self) -> dict[str, Any]:
         labels, held = self._synthetic, {}
@@ -153,14 +178,15 @@ class Preferences:
             "optimiser": self._optimiser.state(),
             "clips": held,
             "preferences": [label.preference for label in labels],
-            "news": self._news or self._in_round,
+            "news": self.behind,
+            "learned": self._learned,
             "figures": self._figures,
         }
 
     def load(self, state: dict[str, Any]) -> None:
         load_weights(self.ensemble.module, state["weights"])
         self._optimiser.load(state["optimiser"])
-        self._news, self._figures = state["news"], state["figures"]
+        self._news, self._learned, self._figures = state["news"], state["learned"], state["figures"]
         if held := state["clips"]:
             lengths, terminated = held["ends"].T
             frames = np.split(held["frames"], (lengths + self._spaces.observations.stack).cumsum()[:-1])

@@ -4,6 +4,7 @@ import statistics
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from ...core.settings import PREFERENCES, RunSettings
 from ...core.spaces import Spaces
 from ..replay import Table
 from ..trajectories import Trajectories
-from .models import Moves, Reward, from_state
+from .models import Moves, from_state
 from .preferences import Preferences
 
 _SLICE = 2048  # rows of a replay
@@ -28,6 +29,12 @@ class _Copies:
     returns: np.ndarray  # [copies], so far
 
 
+def _stretches(copy: np.ndarray, ended: np.ndarray) -> list[tuple[int, slice, bool]]:
+    """The steps of each copy in each episode, and whether they end it."""
+    stops = (1 + np.flatnonzero(ended | np.append(copy[1:] != copy[:-1], True))).tolist()
+    return [(copy.item(first), slice(first, stop), ended.item(stop - 1)) for first, stop in pairwise([0, *stops])]
+
+
 class Relabeller:
     def __init__(
         self,
@@ -38,17 +45,13 @@ class Relabeller:
         device: torch.device,
         rng: np.random.Generator,
     ) -> None:
-        """`given` is the state of another run's reward. A restored learner has its own copy of that."""
+        """`given` is the state of another run's reward."""
         self._space = spaces.observations
         self._copies: dict[tuple[int, int], _Copies] = {}
         self._returns: deque[float] = deque(maxlen=recent)
         self._round: Iterator[bool] | None = None
         self.preferences = Preferences(settings, spaces, device, rng) if settings.reward == PREFERENCES else None
-        self.reward: Reward
-        if self.preferences:
-            self.reward = self.preferences.ensemble
-        elif given:
-            self.reward = from_state(given)
+        self.reward = self.preferences.ensemble if self.preferences else from_state(given or {})
 
     def relabelled(self, chunk: Chunk, new: bool) -> Chunk:
         """`error` is dropped, since the actor worked it out from the environment's reward."""
@@ -57,10 +60,15 @@ class Relabeller:
         rewards = np.zeros(len(columns["start"]), np.float32)
         rewards[places] = self.reward.of(moves)
         if new:
-            copy, ended = columns["copy"][places], moves.terminated | columns["truncated"][places]
-            self._add_up(self._copies[sender].returns, copy, ended, rewards[places])
+            stretches = _stretches(columns["copy"][places], moves.terminated | columns["truncated"][places])
+            so_far = self._copies[sender].returns
+            for copy, span, ended in stretches:
+                so_far[copy] += rewards[places[span]].sum()
+                if ended:
+                    self._returns.append(so_far[copy])
+                    so_far[copy] = 0
             if self.preferences:
-                self.preferences.watch(sender, copy, ended, moves, columns["reward"][places])
+                self.preferences.watch(sender, stretches, moves, columns["reward"][places])
         kept = {name: column for name, column in columns.items() if name != "error"}
         return replace(chunk, columns=kept | {"reward": rewards})
 
@@ -81,14 +89,6 @@ class Relabeller:
         before, after = (ending_at(places, back).reshape(-1, *space.shape) for back in (1, 0))
         held.frames = ending_at(edges[1:] - 1).reshape(held.frames.shape)
         return places, Moves(before, columns["action"][places], after, columns["terminated"][places])
-
-    def _add_up(self, so_far: np.ndarray, copy: np.ndarray, ended: np.ndarray, rewards: np.ndarray) -> None:
-        lasts = np.flatnonzero(ended | np.append(copy[1:] != copy[:-1], True))
-        for last, total in zip(lasts, np.add.reduceat(rewards, np.append(0, lasts[:-1] + 1)), strict=True):
-            so_far[copy[last]] += total
-            if ended[last]:
-                self._returns.append(so_far[copy[last]])
-                so_far[copy[last]] = 0
 
     def work(self, replay: Table | None, progress: float | None, seconds: float, steps: int) -> bool:
         """A little of a round, in which the reward learns and the replay is rewritten. Returns whether one is on."""
@@ -116,12 +116,3 @@ class Relabeller:
     def metrics(self) -> dict[str, Any]:
         learned = {"learned_return": statistics.fmean(self._returns) if self._returns else None}
         return learned | (self.preferences.metrics if self.preferences else {})
-
-    def state(self) -> dict[str, Any]:
-        return self.preferences.state() if self.preferences else self.reward.state()
-
-    def load(self, state: dict[str, Any]) -> None:
-        if self.preferences:
-            self.preferences.load(state)
-        else:
-            self.reward = from_state(state)

@@ -29,7 +29,7 @@ _TRUTHS = ("true|yes", "1"), ("false|no", "0")
 def canonical(name: str) -> str:
     """`Observation_2`, `obs[2]` and `obs2` are all `obs.2`."""
     name = re.sub(r"[\s-]+", "_", name.strip().lower())
-    name = re.sub(r"[_.[]*(\d+)]?$", lambda found: f".{int(found[1])}", name)
+    name = re.sub(r"[_.[]*(\d+)]?(?=$|[_.[])", lambda found: f".{int(found[1])}", name)
     first, dot, rest = name.partition(".")
     return next((known for known, others in _NAMES.items() if re.fullmatch(others, first)), first) + dot + rest
 
@@ -51,7 +51,10 @@ class Table:
             raise UserError(f"{path} cannot be read as Parquet, or as CSV in UTF-8: {error!s:.300}") from None
         self.rows, self._header = len(table), table.column_names
         for name, column in zip(self._header, table.columns, strict=True):
-            if self._columns.setdefault(key := canonical(name), (name, column))[1] is not column and key:
+            if (
+                self._columns.setdefault(key := canonical(name), (name, column))[1] is not column
+                and key.partition(".")[0] in _NAMES
+            ):
                 raise UserError(f"{path} has two columns for one thing: {self._columns[key][0]} and {name}.")
 
     def _check_size(self, size: int) -> None:

@@ -12,6 +12,7 @@ from ...envs.finite.model import Model, as_array
 from . import chains, exact
 from .chains import Chain
 
+UNDISCOUNTED = 0.99  # the gamma for a task whose own is 1
 MOST_PAIRS = 100_000  # states × actions, in the linear programme
 _LEAST_MARGIN = 1e-3  # where the largest reward is 1
 _PRIOR = 1e-7  # on the squared weights. Without it, those that explain a deterministic expert would grow for ever
@@ -25,10 +26,10 @@ class Recovered(NamedTuple):
     expert_visits: np.ndarray | None = None
 
 
-def _discount(model: Model, gamma: float | None) -> float:
+def discount(model: Model, gamma: float | None) -> float:
     if (found := exact.discount(model, gamma)) == 1 and gamma is not None:
         raise UserError("A reward can be recovered only for a gamma below 1.")
-    return 0.99 if found == 1 else found
+    return UNDISCOUNTED if found == 1 else found
 
 
 def _features(model: Model, given: Any) -> sparse.csr_array:
@@ -60,7 +61,7 @@ def lp_irl(
     The plain programme leaves many actions tied, and then other policies are optimal too. So before all else, each
     action that can be made worse than the policy's is.
     """
-    gamma, basis = _discount(model, gamma), _features(model, features)
+    gamma, basis = discount(model, gamma), _features(model, features)
     if model.legal.size > MOST_PAIRS:
         raise UserError(f"The linear programme takes at most {MOST_PAIRS:,} states × actions. Use maxent-irl.")
     states, size = basis.shape
@@ -214,7 +215,7 @@ def maxent_irl(
 
     The reward is linear in `features` [states, n], which are one-hot by default, or has `hidden` layers of tanh units.
     """
-    gamma = _discount(model, gamma)
+    gamma = discount(model, gamma)
     if (demonstrations is None) == (policy is None):
         raise UserError("maxent_irl needs demonstrations or a policy, and not both.")
     if demonstrations is None:

@@ -15,8 +15,7 @@ _ITERATIONS = 100  # between looks at the clock
 
 def expert_of(setup: Setup) -> inverse.Expert:
     model, settings = setup.problem.model, setup.settings
-    if settings.gamma == 1:
-        raise UserError("A reward can be recovered only for a gamma below 1.")
+    inverse.discount(model, settings.gamma)
     if (settings.demonstrations is None) == (setup.target is None):
         either = (
             "demonstrations=PATH or a policy, and not both" if "demonstrations" not in settings.unused else "a policy"
@@ -26,7 +25,7 @@ def expert_of(setup: Setup) -> inverse.Expert:
         return inverse.Expert.of_policy(model, setup.target, settings.gamma)
     from ..rewards.demonstrations import read_log  # imports Arrow
 
-    log = read_log(settings.demonstrations, setup.problem.spaces)
+    log = read_log(settings.demonstrations, setup.problem.spaces, ("outcomes", "endings"))
     steps = np.stack([log.steps[name].reshape(-1) for name in ("before", "action", "after")])
     return inverse.Expert.of_steps(model, steps, log.first, settings.gamma)
 

@@ -14,6 +14,7 @@ from ...core.settings import validated
 from ...envs.finite.model import as_array
 from ..methods import METHODS, Settings
 from . import chains
+from .inverse import UNDISCOUNTED
 from .policies import check_policies, given_policy
 from .problems import Problem
 from .projections import check_solvable
@@ -30,7 +31,7 @@ class Setup:
     def __init__(self, problem: Problem, given: dict[str, Any], objects: dict[str, Any]) -> None:
         self.problem, self._objects = problem, objects
         self.algorithm, self.method = given["algorithm"], METHODS[given["algorithm"]]
-        gamma = 0.99 if self.method.inverse and problem.gamma == 1 else problem.gamma
+        gamma = UNDISCOUNTED if self.method.inverse and problem.gamma == 1 else problem.gamma
         self.settings = self._with(given, {"gamma": gamma})
         self.predicts = self.algorithm in _PREDICTIONS or (self.given("policy") is not None and not self.method.inverse)
         kind, keys = self.method.kind, self.method.keys.split()
