@@ -157,7 +157,9 @@ def evaluate(
     episodes: Annotated[int, typer.Option(min=1, max=10_000_000, help="For a game: against each opponent.")] = 100,
     video: Annotated[Path | None, typer.Option(metavar="FILE", help="Also film it: .gif, .mp4 or .webm.")] = None,
     sample: SampleOption = False,
-    simulations: Annotated[int, typer.Option(min=0, help="For a game: the agent's, for each move.")] = 100,
+    simulations: Annotated[
+        int | None, typer.Option(min=0, help="For each move. [default: 100 in a game, or MuZero's own]")
+    ] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     device: DeviceOption = "cpu",
     as_json: JsonOption = False,

@@ -66,7 +66,7 @@ def describe_summary(run: Path, summary: dict[str, Any], resumed_at: int | None)
         remark += ". The run was at that limit already, so nothing was done"
     elif not summary["updates"]:
         remark += ". That was too soon for an update, so the policy is untrained"
-    if "exact_value" in summary and "start_value" not in summary:
+    if "exact_value" in summary and ("start_value" not in summary or summary["value_error"] is None):
         remark += f".\n{_exactly(summary['exact_value'], summary['exact_gap'])}"
         if summary["value_error"] is not None:
             remark += f".\n{_own_estimates(summary)}"

@@ -129,7 +129,8 @@ def _resolve(flat: Flat, inherited: Flat, gathered: Code, resumed: Checkpoint | 
         try:
             defaults = module.defaults(task.spaces)
         except UserError as error:
-            raise UserError(f"algorithm={name} does not fit env={code.short(flat['env'])}: {error}") from None
+            hint = " On demonstrations, use bc or iq-learn." * bool(flat.get("demonstrations") and not task.spaces.game)
+            raise UserError(f"algorithm={name} does not fit env={code.short(flat['env'])}: {error}{hint}") from None
         if flat.get("network.trunk"):
             defaults.pop("network.kind", None)
         settings = validate(module.Settings, defaults | inherited | flat)

@@ -1,5 +1,6 @@
 """What a run is given to learn from: demonstrations, another run's reward, or a person's earlier answers."""
 
+import inspect
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from ..core.plans import Plan
 from ..core.settings import PERSON, PREFERENCES, SYNTHETIC, LogSettings, PreferenceSettings, RunSettings, Stop
 from ..core.snapshots import Snapshot
 from ..core.spaces import Spaces
+from ..envs.trial import blamed
 from .sources import Flat
 from .stores import Entry
 
@@ -77,7 +79,7 @@ def read_given(settings: RunSettings, spaces: Spaces, resumed: Checkpoint | None
 
     needs = {"outcomes", "endings"} if reward else set(settings.NEEDS)
     log = read_log(source, spaces, needs, settings.scaled_actions)
-    notice(f"{source}: steps read: {len(log.first):,}, in episodes or parts of them: {log.first.sum():,}.")
+    notice(f"{source}: read {len(log.first):,} steps. Episodes, or unbroken parts of them: {log.first.sum():,}.")
     entries = list(enumerate(map(chunks.encode, log.chunks()), 1))
     return Given(entries, len(log.first), reward), suited | {"replay_capacity": log.rows}
 
@@ -94,6 +96,9 @@ def _check_preferences(settings: PreferenceSettings, spaces: Spaces, resumed: bo
             f"preferences.teacher={code.short(teacher)} is not valid.{suggest(teacher, known)} Use {', '.join(known)} "
             "or file.py:function."
         )
+    if teacher not in (PERSON, SYNTHETIC):
+        with blamed(f"The teacher {code.short(teacher)} must take an observation, an action and the next observation"):
+            inspect.signature(code.load(teacher)).bind(None, None, None)
     if (run := settings.labels_from) and not resumed:
         from ..learner.rewards.labels import Answers
 

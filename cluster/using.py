@@ -3,14 +3,16 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..actors import SavedPolicy, evaluation, film, load_policy
+from ..actors.policies import make_policy
 from ..core import kept_code
 from ..core.code import Code
 from ..core.errors import UserError, extra, notice
-from ..core.settings import EnvSettings
+from ..core.settings import EnvSettings, validated
 from ..envs.tasks import EnvTask, Task
 from . import config, references, sources
 
@@ -23,7 +25,7 @@ def evaluate(
     /,
     *,
     episodes: int = 100,
-    simulations: int = evaluation.SIMULATIONS,
+    simulations: int | None = None,
     seed: int = 0,
     sample: bool = False,
     video: PathLike | None = None,
@@ -40,6 +42,9 @@ def evaluate(
     if video is not None:
         film.check_film(Path(video))
     with in_its_task(run, episodes, device, settings) as (policy, task):
+        if simulations is not None and policy.snapshot.policy["kind"] == "planning":
+            policy = _searching(policy, simulations)
+        simulations = evaluation.SIMULATIONS if simulations is None else simulations
         if video is not None:
             film.film(policy, task, Path(video), episodes, seed, sample)
         result = evaluation.evaluate(policy, episodes, simulations, seed, sample, task)
@@ -49,6 +54,18 @@ def evaluate(
             exact = exact_evaluation(policy, task, evaluation.free_index(policy), sample)
             result |= {"exact": exact} if exact else {}
         return result
+
+
+def _searching(policy: SavedPolicy, simulations: int) -> SavedPolicy:
+    """MuZero's policy in an environment, with another number of simulations. With none, its priors."""
+    from ..actors.search import SearchSettings  # imports Numba
+
+    own, changed = policy.snapshot.policy, {"kind": "categorical"}
+    if simulations:
+        changed = own | {"search": validated(SearchSettings, own["search"] | {"simulations": simulations}).model_dump()}
+    policy.snapshot = replace(policy.snapshot, policy=changed)
+    policy.rule = make_policy(changed, policy.spaces.actions, policy.network)
+    return policy
 
 
 def record(

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import shutil
 from importlib import metadata
 from pathlib import Path
@@ -14,12 +15,16 @@ from .errors import UserError
 
 FOLDER = "code"
 INDEX = "code.json"
+_HEADER = re.compile(r"^(Name|Version): (.*)", re.MULTILINE)
 
 _objects: dict[Path, dict[str, Any]] = {}  # what this process gave each run as Python objects, which are never stored
 
 
 def _versions() -> dict[str, str]:
-    libraries = {found.name: found.version for found in metadata.distributions() if found.name}
+    """Parsing each library's whole description, as `name` and `version` do, would add half a second to every start."""
+    texts = (found.read_text("METADATA") or found.read_text("PKG-INFO") or "" for found in metadata.distributions())
+    heads = (dict(_HEADER.findall(text.partition("\n\n")[0])) for text in texts)
+    libraries = {head["Name"]: head.get("Version", "") for head in heads if "Name" in head}
     return {"python": platform.python_version()} | dict(sorted(libraries.items(), key=lambda pair: pair[0].lower()))
 
 

@@ -61,13 +61,13 @@ def test_with_next_observations_alone_an_episode_is_cut_where_the_rows_jump(tmp_
     [
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "\n" + CLEAN.replace("true\n", "true\n\n,,,,,\n \n").replace(",", " , "),
-        CLEAN.replace(",", ";").replace(".", ","),
+        "sep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t").upper(),
         CLEAN.replace(
             "eps_id,obs_0,obs_1,actions,rewards,terminateds", "Episode,obs[1],Obs 2,action,reward,terminated"
         ),
         "episode,obs,action,reward,terminated\n"
-        'a,"[0.5, 1]",0,1.5,0\nb,[2.5 3. ],1,3,0\na,"(1.5,2)",1.0,2,1\nb,3.5 4,0,4,0\nb,4.5 5,0,5,0',
+        'a,"[0.5, 1]",0,1.5,0\nb,[2.5 3. ],1,3,0\na,"(np.float32(1.5),2)",1.0,2,1\nb,3.5 4,0,4,0\nb,4.5 5,0,5,0',
     ],
 )
 def test_a_csv_as_people_save_it_reads_as_the_clean_one(tmp_path, text):
@@ -83,6 +83,13 @@ def test_a_csv_as_people_save_it_reads_as_the_clean_one(tmp_path, text):
         ("2.5", "", "row 4: obs_0 is empty"),
         ("2.5", "two", "row 4: obs_0 holds 'two', which is no number"),
         ("2.5", "nan", r"row 4: obs is \[nan, 3.0\], which is outside its space"),
+        ("2.5", "(2.5)", r"row 4: obs_0 holds '\(2.5\)'"),
+        ("3,false", '3,"false', "row 4: a quote in terminateds is not closed"),
+        (
+            CLEAN,
+            CLEAN.replace(",", ";").replace("0.5", "0,5"),
+            "row 3: obs_0 has a point, in a file with decimal commas",
+        ),
         ("2.5", "[1 2]", "row 4: obs_0 has 2 numbers, where 1 is needed"),
         ("1.5,false", "1e99,false", "row 2: the reward is inf"),
         ("true", "2", "row 3: terminated is 2.0"),
@@ -93,7 +100,7 @@ def test_a_csv_as_people_save_it_reads_as_the_clean_one(tmp_path, text):
         ("obs_1", "other", "1 columns of obs, and the environment's has 2"),
         ("obs_1", "obs_2", "no column obs_1"),
         ("rewards", "Action", "two columns for one thing"),
-        (CLEAN.partition("\n")[2], "", "holds no steps"),
+        (CLEAN.partition("\n")[2], "", "holds no step"),
     ],
 )
 def test_a_fault_is_named_by_its_row_or_column(tmp_path, old, new, message):

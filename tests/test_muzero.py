@@ -12,9 +12,9 @@ from rig import Rig
 from test_algorithms import on
 from test_search import arbitrary, losses_to_any_opponent
 
-from offbook.actors import load_policy
+from offbook.actors import load_policy, planning
 from offbook.actors.search import LearnedModel, NetworkModel, SearchSettings, search
-from offbook.cluster import arena, train
+from offbook.cluster import arena, evaluate, train
 from offbook.core.chunks import Chunk, Stamp
 from offbook.core.devices import CPU
 from offbook.core.errors import UserError
@@ -215,3 +215,12 @@ def test_its_tictactoe_never_loses_to_any_opponent(tmp_path):
 def test_what_does_not_fit_is_refused(run, settings, message):
     with pytest.raises(UserError, match=message):
         run(steps=1, algorithm="muzero", **settings)
+
+
+def test_an_evaluation_in_an_environment_searches_as_much_as_it_is_told(run, monkeypatch):
+    trained, counts = run("cartpole-muzero", steps=1, envs=2), set()
+    search = planning.search
+    monkeypatch.setattr(planning, "search", lambda *given: counts.add(given[2].simulations) or search(*given))
+    for simulations in (0, 3, None):
+        evaluate(trained, episodes=1, simulations=simulations, max_episode_steps=2)
+    assert counts == {3, load_policy(trained).snapshot.policy["search"]["simulations"]}

@@ -57,7 +57,9 @@ def read_log(source: str, spaces: Spaces, needs: Container[str] = ("outcomes",),
     """
     path = Path(source)
     files = [path] * path.is_file() or sorted(
-        file for file in path.rglob("*") if file.suffix.lower() in _SUFFIXES and file.name[0] != "." and file.is_file()
+        file
+        for file in path.rglob("*")
+        if file.suffix.lower() in _SUFFIXES and file.name[0] not in ".~" and file.is_file()
     )
     if not files:
         lack = "holds no .parquet or .csv file" if path.is_dir() else "is no file or folder"
@@ -80,7 +82,7 @@ def read_log(source: str, spaces: Spaces, needs: Container[str] = ("outcomes",),
         if parts[0].keys() != steps.keys():
             raise UserError(f"{table.path} has new_obs and {files[0]} has not, or the other way round.")
     if not parts or not len((log := _joined(parts, np.concatenate(episodes), spaces, "outcomes" in needs)).first):
-        raise UserError(f"demonstrations={source} holds no steps.")
+        raise UserError(f"demonstrations={source} holds no step whose outcome is known.")
     return log
 
 

@@ -210,7 +210,9 @@ def load_reward(run: str | os.PathLike[str], spaces: Spaces | None = None) -> Re
     """The reward in a run's newest checkpoint, or in the checkpoint given. It must suit any `spaces` that are given."""
     checkpoint = find_checkpoint(run)
     if REWARD not in checkpoint.manifest["files"]:
-        raise UserError(f"{run} has learned no reward, as iq-learn, maxent-irl, lp-irl and reward=preferences do.")
+        raise UserError(
+            f"{run} has learned no reward. Only iq-learn, maxent-irl, lp-irl and reward=preferences learn one."
+        )
     reward = from_state(unpack(checkpoint.read(REWARD)))
     theirs = reward.spaces
     if spaces and (spaces.observations, spaces.actions) != (theirs.observations, theirs.actions):

@@ -110,7 +110,7 @@ class Preferences:
         name = f"The teacher {code.short(self._settings.teacher)}"
         try:
             worth = sum(
-                np.asarray(paid, float).item()
+                float(np.asarray(paid).item())
                 for paid in map(self._teacher, before, self._spaces.actions.to_env(moves.action), after)
             )
         except Exception as error:

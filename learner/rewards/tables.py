@@ -47,6 +47,8 @@ class Table:
             with path.open("rb") as file:
                 self.is_parquet = file.read(4) == b"PAR1"
             table = self._read_parquet() if self.is_parquet else self._read_csv()
+        except UnicodeDecodeError:
+            raise UserError(f"{path} is neither Parquet nor text in UTF-8. Save it as CSV UTF-8.") from None
         except (OSError, ValueError, pa.ArrowException) as error:
             raise UserError(f"{path} cannot be read as Parquet, or as CSV in UTF-8: {error!s:.300}") from None
         self.rows, self._header = len(table), table.column_names
@@ -73,7 +75,9 @@ class Table:
     def _read_csv(self) -> pa.Table:
         self._check_size(self.path.stat().st_size)
         with self.path.open(encoding="utf-8-sig") as text:
-            skipped, header = next(((n, line) for n, line in enumerate(text) if re.search(r"\w", line)), (0, ""))
+            skipped, header = next(
+                ((n, line) for n, line in enumerate(text) if re.match(r"(?!sep=).*\w", line)), (0, "")
+            )
         self._separator = max(",;\t|", key=header.count)
         parsing = csv.ParseOptions(
             delimiter=self._separator, ignore_empty_lines=False, invalid_row_handler=self._ragged
@@ -87,7 +91,16 @@ class Table:
         columns = [compute.utf8_trim_whitespace(column) for column in table.columns]
         filled = np.any([compute.binary_length(column).to_numpy() for column in columns], axis=0)
         self._lines = np.setdiff1d(np.arange(len(table) + len(self._skipped)) + skipped + 2, self._skipped)[filled]
-        return pa.table(columns, names).filter(filled)
+        table = pa.table(columns, names).filter(filled)
+        swallowed = rf"\n([^{self._separator}\n]*[{self._separator}]){{{len(names) - 1}}}"
+        for name, column in zip(names, table.columns, strict=True):
+            if compute.any(compute.match_substring(column, "\n")).as_py():
+                runs_on = np.asarray(compute.match_substring_regex(column, swallowed))
+                self.refuse(runs_on, f"a quote in {name} is not closed, so that the cell takes in later rows")
+        self._decimal_comma = self._separator == ";" and any(
+            compute.any(compute.match_substring_regex(column, r"^[-+]?[\d.]+,\d")).as_py() for column in columns
+        )
+        return table
 
     def _ragged(self, row: Any) -> str:
         if re.search(r"\w", row.text) and not self._fault:
@@ -127,10 +140,10 @@ class Table:
     def numbers(self, name: str, shape: tuple[int, ...] = ()) -> np.ndarray:
         """[rows, elements]"""
         count = math.prod(shape)
-        if name in self._columns:
-            return self._column(name, shape)
         if not (keys := self._numbered(name)):
-            raise self.lacks(name)
+            if name not in self._columns:
+                raise self.lacks(name)
+            return self._column(name, shape)
         if len(keys) != count:
             raise UserError(
                 f"{self.path} has {len(keys)} columns of {name}, and the environment's has {count} numbers."
@@ -143,7 +156,7 @@ class Table:
         if isinstance(values, pa.ExtensionArray):
             sides, values = list(getattr(values.type, "shape", ())), values.storage
         if not self.is_parquet:
-            values = self._from_text(name, values)
+            values = self._from_text(name, values, count)
         while hasattr(values.type, "value_type") and not pa.types.is_dictionary(values.type):
             lengths = compute.list_value_length(values).fill_null(0).to_numpy()
             sides += lengths[:1].tolist() * (not sides or math.prod(sides) < count)
@@ -165,14 +178,17 @@ class Table:
             self.refuse(counts > 0, f"{name} has the shape {tuple(sides)}, and the environment's has {shape}")
         return numbers.reshape(self.rows, count)
 
-    def _from_text(self, name: str, cells: pa.Array) -> pa.Array:
-        """Cells such as `[1, 2]` or `[1 2]` become lists of words."""
+    def _from_text(self, name: str, cells: pa.Array, count: int) -> pa.Array:
+        """Cells such as `[1, 2]` or `[1 2]` become lists of words. A lone `(1)` may be an accountant's -1, and stays."""
         self.refuse(np.asarray(compute.equal(cells, "")), f"{name} is empty")
-        if compute.any(compute.match_substring_regex(cells, r"[\[(\s]")).as_py():
-            spaced = compute.replace_substring_regex(cells, r"[\[\](),]", " ")
+        if count > 1 or compute.any(compute.starts_with(cells, "[")).as_py():
+            spaced = compute.replace_substring_regex(cells, r"np\.\w+\(|[\[\](),]", " ")
             return compute.utf8_split_whitespace(compute.utf8_trim_whitespace(spaced))
-        decimal_comma = self._separator == ";" and not compute.any(compute.match_substring(cells, ".")).as_py()
-        return compute.replace_substring(cells, ",", ".") if decimal_comma else cells
+        if not self._decimal_comma:
+            return cells
+        fault = f"{name} has a point, in a file with decimal commas. Save it with no separator of thousands"
+        self.refuse(np.asarray(compute.match_substring(cells, ".")), fault)
+        return compute.replace_substring(cells, ",", ".")
 
     def _parsed(self, name: str, words: pa.Array, rows: np.ndarray) -> pa.Array:
         if (numbers := _as_numbers(words)) is None:
