@@ -179,7 +179,7 @@ class Table:
         return numbers.reshape(self.rows, count)
 
     def _from_text(self, name: str, cells: pa.Array, count: int) -> pa.Array:
-        """Cells such as `[1, 2]` or `[1 2]` become lists of words. A lone `(1)` may be an accountant's -1, and stays."""
+        """Cells such as `[1, 2]` or `[1 2]` become lists of words. A lone `(1)` may be a negative number, and stays."""
         self.refuse(np.asarray(compute.equal(cells, "")), f"{name} is empty")
         if count > 1 or compute.any(compute.starts_with(cells, "[")).as_py():
             spaced = compute.replace_substring_regex(cells, r"np\.\w+\(|[\[\](),]", " ")
