@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from .layers import product
 from .networks import Network
 from .normaliser import CLIP, Standardiser
 from .trunks import Vector
@@ -24,13 +23,6 @@ def is_dense(network: Network) -> bool:
         and not (network.architecture.memory or network.architecture.predicts or network.architecture.model)
         and network.features <= _MOST_FEATURES
     )
-
-
-def _dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    if len(left) * right.size <= _ONE_THREAD:
-        return left.dot(right)
-    with torch.no_grad():
-        return product(torch.from_numpy(left), torch.from_numpy(right.T)).numpy()
 
 
 class Dense:
@@ -51,6 +43,7 @@ class Dense:
         self._log_std = self._held.get("log_std")
         self.parameters = [held for own in layers for layer in own for held in (layer.weight, layer.bias)]
         self.parameters += [] if network.log_std is None else [network.log_std]
+        self.largest_batch = max(1, _ONE_THREAD // max(weight.size for weight, _ in self._stacks[0]))
 
     def load(self, weights: dict[str, Any]) -> None:
         for name, held in self._held.items():
@@ -68,7 +61,7 @@ class Dense:
                 x = x if x is seen else np.tanh(x, out=x) if self._tanh else np.maximum(x, 0, out=x)
                 if tape is not None:
                     tape.append(x)
-                x = _dot(x, weight)
+                x = x.dot(weight)
                 x += bias
             parts.append(x)
         if self._head == "dueling":
@@ -80,18 +73,14 @@ class Dense:
         return x if len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def gradients(self, tape: list[np.ndarray], of_outputs: np.ndarray) -> list[np.ndarray]:
-        """For the `parameters`. It uses the tape up."""
-        slopes, found, ones = [of_outputs], list[np.ndarray](), np.ones((1, len(of_outputs)), np.float32)
-        if self._head == "actor-critic":
-            slopes = [of_outputs[:, : self._size], of_outputs[:, -1:]]
-        elif self._head == "dueling":
-            slopes = [of_outputs - of_outputs.mean(1, keepdims=True), of_outputs.sum(1, keepdims=True)]
+        """For the `parameters` of an `actor-critic`. It uses the tape up."""
+        slopes, found = [of_outputs[:, : self._size], of_outputs[:, -1:]], list[np.ndarray]()
         for layers in reversed(self._stacks):
             slope = slopes.pop() if len(self._stacks) > 1 else np.concatenate(slopes, axis=1)
             for depth in reversed(range(len(layers))):
-                found[:0] = _dot(slope.T, x := tape.pop()), _dot(ones, slope)[0]
+                found[:0] = slope.T.dot(x := tape.pop()), slope.sum(0)
                 if depth:
-                    slope = _dot(slope, layers[depth][0].T)
+                    slope = slope.dot(layers[depth][0].T)
                     slope *= 1 - x * x if self._tanh else x > 0
         return found + ([] if self._log_std is None else [of_outputs[:, self._size : -1].sum(0)])
 
@@ -108,11 +97,13 @@ class _Differentiable(torch.autograd.Function):
 
 
 def quickest(network: Network) -> Callable[[torch.Tensor], torch.Tensor]:
-    """A network's call, for one backward pass. An `actor-q` head needs the network itself."""
+    """An `actor-critic` network's call, for one backward pass."""
     if not (network.device.type == "cpu" and is_dense(network)):
         return network
     dense = Dense(network)
-    return lambda seen: _Differentiable.apply(dense, seen, *dense.parameters)
+    return lambda seen: (
+        _Differentiable.apply(dense, seen, *dense.parameters) if seen.shape[0] <= dense.largest_batch else network(seen)
+    )
 
 
 def _reader(vector: Vector, standardiser: nn.Module | None) -> Any:

@@ -59,7 +59,7 @@ class Inference:
     def __call__(self, observations: np.ndarray, value: bool = True) -> np.ndarray:
         """[batch, ...] to the network's outputs, [batch, outputs]. Without `value`, a value's trunk may be left out."""
         criticised = value and self.network.architecture.head == "actor-q"
-        if self._dense is not None and not criticised:
+        if self._dense is not None and len(observations) <= self._dense.largest_batch and not criticised:
             return self._dense(observations, value)
         if self._model_step and self.network.architecture.network.kind == "mlp":
             with one_thread():

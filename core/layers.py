@@ -18,7 +18,7 @@ _WIDE = 128  # inputs and outputs, below which bfloat16 gains less than its conv
 _MANY_TANHS = 1 << 13  # and the same for a backward pass in Python
 
 
-def product(
+def _product(
     left: torch.Tensor, right: torch.Tensor, bias: torch.Tensor | None = None, relu: bool = False
 ) -> torch.Tensor:
     """left @ right.T + bias, on the CPU."""
@@ -29,7 +29,7 @@ def product(
 
 
 def _activated(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, kind: Activation) -> torch.Tensor:
-    y = product(x, weight, bias, kind == "relu")
+    y = _product(x, weight, bias, kind == "relu")
     if kind == "tanh":
         np.tanh(array := y.numpy(), out=array)
     return y
@@ -37,7 +37,7 @@ def _activated(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, kind: 
 
 def _outer_sum(slope: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     """slope.T @ x. oneDNN makes a copy of a left side that is transposed, so that had better be the smaller."""
-    return product(x.T, slope.T).T if 4 * x.shape[1] < slope.shape[1] else product(slope.T, x.T)
+    return _product(x.T, slope.T).T if 4 * x.shape[1] < slope.shape[1] else _product(slope.T, x.T)
 
 
 class _Activated(torch.autograd.Function):
@@ -58,7 +58,7 @@ class _Activated(torch.autograd.Function):
         elif context.kind == "relu":
             slope = torch.ops.aten.threshold_backward(slope, y, 0)
         return (
-            product(slope, weight.T) if of_x else None,
+            _product(slope, weight.T) if of_x else None,
             _outer_sum(slope, x) if of_weight else None,
             slope.sum(0) if of_bias else None,
             None,
@@ -71,7 +71,7 @@ class _Rounded(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, *given: torch.Tensor) -> torch.Tensor:
         x, weight, bias = (tensor.bfloat16() for tensor in given)
-        context.save_for_backward(x, weight, y := product(x, weight, bias, relu=True))
+        context.save_for_backward(x, weight, y := _product(x, weight, bias, relu=True))
         return y.float()
 
     @staticmethod

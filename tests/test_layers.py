@@ -49,17 +49,16 @@ def test_only_wide_critics_are_rounded_to_bfloat16_and_not_what_they_see():
     assert torch.equal(network.trunk[1](seen), first)
 
 
-@pytest.mark.parametrize(
-    ("head", "actions", "separate"),
-    [("actor-critic", actions, separate) for actions in ACTIONS for separate in (True, False)]
-    + [(head, next(iter(ACTIONS)), False) for head in ("q", "dueling")],
-)
-@pytest.mark.parametrize(("activation", "hidden"), [("tanh", (6, 5)), ("relu", (512, 512)), ("relu", ())])
-def test_a_dense_network_in_numpy_has_torchs_outputs_and_gradients(head, actions, separate, activation, hidden):
+@pytest.mark.parametrize("actions", ACTIONS)
+@pytest.mark.parametrize("separate", [True, False])
+@pytest.mark.parametrize(("activation", "hidden"), [("tanh", (6, 5)), ("relu", (7,)), ("relu", ())])
+def test_a_small_actor_critic_in_numpy_has_torchs_outputs_and_gradients(actions, separate, activation, hidden):
     spaces = Spaces(observations=Observations(shape=(4,), dtype="float32"), actions=ACTIONS[actions])
     settings = NetworkSettings(hidden=hidden, activation=activation)
     torch.manual_seed(0)
-    network = Network(Architecture(spaces=spaces, network=settings, head=head, separate_value=separate, normalise=True))
+    network = Network(
+        Architecture(spaces=spaces, network=settings, head="actor-critic", separate_value=separate, normalise=True)
+    )
     quick, seen = quickest(network), torch.randn(9, 4) + 3
     network.normaliser.include(seen.numpy())  # it follows the network from now on
     torch.nn.init.normal_(network.head.weight)
@@ -67,7 +66,7 @@ def test_a_dense_network_in_numpy_has_torchs_outputs_and_gradients(head, actions
     for outputs in (quick(seen), network(seen)):
         found.append([outputs, *torch.autograd.grad(outputs, list(network.parameters()), probe)])
     assert type(found[0][0].grad_fn) is not type(found[1][0].grad_fn)
-    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(*found)
     np.testing.assert_allclose(
         Dense(network)(seen.numpy(), value=False)[:, :-1], found[1][0].detach()[:, :-1], atol=1e-5
     )

@@ -11,7 +11,6 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from torch.nn import functional
 
 from ...core.chunks import Chunk
-from ...core.dense import quickest
 from ...core.devices import to_device
 from ...core.errors import UserError
 from ...core.networks import Architecture, Network
@@ -157,7 +156,7 @@ class Algorithm:
         self.target = copy.deepcopy(network).eval().requires_grad_(False)
         self.replay = Trajectories(self.spaces.observations, settings.replay_capacity, network.device)
         self._updates, self._actions = 0, math.prod(self.spaces.actions.choices)
-        self._forward, self._steps = quickest(network), network.graphed(self._gradient_steps)
+        self._steps = network.graphed(self._gradient_steps)
 
     def add(self, chunk: Chunk) -> None:
         self.replay.add(chunk, self._priority(chunk.columns.get("error", np.ones(len(chunk.columns["start"])))))
@@ -208,7 +207,7 @@ class Algorithm:
         values, losses = [], []
         batches = (column.chunk(self.settings.prefetch) for column in (before, action, targets, weights))
         for observation, taken, target, weight in zip(*batches, strict=True):
-            q = (every := self._forward(observation)).gather(1, taken).squeeze(1)
+            q = (every := self.network(observation)).gather(1, taken).squeeze(1)
             loss = loss_function(q, target, reduction="none") * weight
             if conservative := self.settings.conservative:  # Kumar and others, 2020
                 loss = loss + conservative * weight * (every[:, : self._actions].logsumexp(1) - q)
