@@ -11,12 +11,14 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 from .dense import Dense, is_dense
 from .devices import CPU, one_thread, to_device, uses_bfloat16
 from .fused_tower import FusedTower
+from .layers import Layer
 from .networks import Architecture, Network
 from .packing import load_weights
 from .settings import Precision
 from .trunks import Normed
 from .winograd import LARGEST_SIDE
 
+_FEW_FRAMES = 32
 _WIDE = 256  # actions, past which a search works out only the legal ones' logits
 
 
@@ -46,6 +48,14 @@ class Inference:
             self._dense = Dense(self.network)
         elif self._device.type == "cpu" and any(isinstance(layer, Normed) for layer in self.network.modules()):
             self._forward = _streamlined(self.network)
+        elif self._device.type == "cpu" and self.network.in_bfloat16 and not self.network.architecture.network.trunk:
+            self._round_weights()
+
+    def _round_weights(self) -> None:
+        """For good: autocast would do it again at every call, which takes as long as a small batch does."""
+        for layer in self.network.trunk.modules():
+            if isinstance(layer, Layer):
+                layer.bfloat16()
 
     def member(self, name: str) -> "Inference":
         """One of AlphaGo's networks, which is readied when it is first asked for."""
@@ -61,7 +71,10 @@ class Inference:
         criticised = value and self.network.architecture.head == "actor-q"
         if self._dense is not None and len(observations) <= self._dense.largest_batch and not criticised:
             return self._dense(observations, value)
-        if self._model_step and self.network.architecture.network.kind == "mlp":
+        architecture = self.network.architecture
+        # A second thread would spin on after the call, on the core that the emulator's needs.
+        beside_emulator = architecture.spaces.observations.stacked and len(observations) <= _FEW_FRAMES
+        if beside_emulator or (self._model_step and architecture.network.kind == "mlp"):
             with one_thread():
                 return self._run(self._forward, observations)
         return self._run(self._forward, observations)

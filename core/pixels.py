@@ -32,3 +32,29 @@ def interleaved(frames: torch.Tensor, mean: torch.Tensor, scale: torch.Tensor, c
     planes, per_cell = frames.reshape(count, stack, -1).numpy(), (mean.numpy().ravel(), scale.numpy().ravel())
     _interleave(planes, pixels.view(count, -1).numpy(), (0,) * stack, *per_cell, np.float32(clip))
     return pixels.permute(0, 3, 1, 2)
+
+
+@njit(cache=True)
+def _fold(words: np.ndarray, patches: np.ndarray) -> None:
+    _, frames, rows, across = words.shape
+    gathered, wide = np.empty((across, frames * 4), np.uint32), np.empty(across * frames * 16, np.float32)
+    pixels, bits = gathered.reshape(-1).view(np.uint8), wide.view(np.uint32)
+    for image in range(len(words)):
+        for band in range(rows // 4):
+            for line in range(frames * 4):
+                source = words[image, line // 4, band * 4 + line % 4]
+                for patch in range(across):
+                    gathered[patch, line] = source[patch]
+            target = patches[image, band]
+            for place in range(len(pixels)):
+                wide[place] = pixels[place]
+            for place in range(len(pixels)):
+                target[place] = bits[place] >> 16  # a byte is exact in the upper half of a float32
+
+
+def folded(frames: torch.Tensor) -> torch.Tensor:
+    """`pixel_unshuffle(frames, 4)`, as channels-last bfloat16."""
+    count, stack, height, width = frames.shape
+    patches = torch.empty(count, height // 4, width // 4, 16 * stack, dtype=torch.bfloat16)
+    _fold(frames.contiguous().view(torch.int32).numpy(), patches.view(torch.int16).flatten(2).numpy())
+    return patches.permute(0, 3, 1, 2)

@@ -60,9 +60,12 @@ class Planes(nn.Module):
     def __init__(self, array: Array, scale: float) -> None:
         super().__init__()
         self.array, self.stacked, self.scale = array, array.stacked, scale
+        self.before_folded_stem = False
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if self.stacked and x.is_cpu and x.dtype == torch.uint8 and not torch.compiler.is_exporting():
+            if self.before_folded_stem and torch.is_autocast_enabled("cpu"):
+                return x
             from .pixels import interleaved  # imports Numba, which other policies can do without
 
             return interleaved(x, torch.zeros(x.shape[2:]), torch.full(x.shape[2:], self.scale), 255)
@@ -71,6 +74,25 @@ class Planes(nn.Module):
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
         x = x.to(dtype, memory_format=torch.channels_last, copy=self.scale != 1)
         return x if self.scale == 1 else x.mul_(self.scale)
+
+
+class FoldedStem(Convolution):
+    """The first convolution of stacked frames, with a stride of 4. In bfloat16 on a CPU it takes the bytes themselves.
+
+    Each 4 × 4 patch becomes channels: oneDNN works out the gradient of many channels sooner than that of four.
+    """
+
+    scale = 1.0
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if x.dtype != torch.uint8:
+            return super().forward(x)
+        from .pixels import folded  # imports Numba
+
+        patches = (self.weight * self.scale).unflatten(3, (-1, 4)).unflatten(2, (-1, 4))
+        return nn.functional.conv2d(
+            folded(x), patches.permute(0, 2, 4, 1, 3, 5).flatten(3).permute(0, 3, 1, 2), self.bias
+        )
 
 
 class FlattenPlanes(nn.Module):
@@ -134,10 +156,13 @@ def _normed_dense(inputs: int, outputs: int) -> Normed:
 
 def _convolutional(settings: NetworkSettings, image: Array, scale: float) -> tuple[list[nn.Module], int]:
     channels, rows, columns = image.image_shape or ()
-    layers: list[nn.Module] = [Planes(image, scale)]
+    layers: list[nn.Module] = [planes := Planes(image, scale)]
     if settings.kind == "cnn":
         for outputs, kernel, stride in settings.convolutions:
-            layers += [Convolution(channels, outputs, kernel, stride), nn.ReLU(inplace=True)]
+            folds = len(layers) == 1 and image.stacked and stride == 4 and not (kernel % 4 or rows % 4 or columns % 4)
+            layers += [(FoldedStem if folds else Convolution)(channels, outputs, kernel, stride), nn.ReLU(inplace=True)]
+            if isinstance(stem := layers[-2], FoldedStem):
+                planes.before_folded_stem, stem.scale = True, scale
             channels, rows, columns = outputs, (rows - kernel) // stride + 1, (columns - kernel) // stride + 1
             if min(rows, columns) < 1:
                 raise UserError(f"network.convolutions leave nothing of an image of shape {image.shape}.")

@@ -79,3 +79,23 @@ def test_the_fused_tower_is_close_to_the_plain_network_in_any_batch():
     for batch in (1, 7, 150):
         boards = torch.randint(2, (batch, 2, 6, 7), dtype=torch.uint8)
         assert 0 < np.abs(inference(boards.numpy()) - network(boards).detach().numpy()).max() < 0.03
+
+
+@pytest.mark.parametrize("side", [36, 38])
+def test_stacked_frames_in_bfloat16_give_nearly_the_outputs_and_gradients_of_float32(side):
+    observations = Observations(shape=(3, side, 44), dtype="uint8", stacked=True)
+    settings = NetworkSettings(kind="cnn", convolutions=((8, 8, 4), (8, 3, 1)), hidden=(16,))
+    torch.manual_seed(0)
+    network = Network(
+        Architecture(spaces=Spaces(observations=observations, actions=ACTIONS["choice"]), network=settings, head="q")
+    )
+    frames, found = torch.randint(256, (32, *observations.shape), dtype=torch.uint8), []
+    for precision in ("float32", "bfloat16"):
+        outputs = network.place(CPU, precision)(frames)
+        found.append([outputs, *torch.autograd.grad(outputs.sum(), network.trunk[1].weight)])
+    inference = Inference(network.architecture, CPU, "bfloat16")
+    for _ in range(2):
+        inference.load(network.state_dict())
+    np.testing.assert_allclose(inference(frames.numpy()), outputs.detach(), atol=2e-3)
+    for exact, rounded in zip(*found, strict=True):
+        assert 0 < (exact - rounded).norm() < 0.15 * exact.norm()
