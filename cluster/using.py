@@ -60,7 +60,7 @@ def _searching(policy: SavedPolicy, simulations: int) -> SavedPolicy:
     """MuZero's policy in an environment, with another number of simulations. With none, its priors."""
     from ..actors.search import SearchSettings  # imports Numba
 
-    own, changed = policy.snapshot.policy, {"kind": "categorical"}
+    own, changed = policy.snapshot.policy, dict[str, Any](kind="categorical")
     if simulations:
         changed = own | {"search": validated(SearchSettings, own["search"] | {"simulations": simulations}).model_dump()}
     policy.snapshot = replace(policy.snapshot, policy=changed)
