@@ -3,6 +3,7 @@
 A block that begins with a file's name as a comment is that file. Of a shell block, the offbook commands are run.
 """
 
+import ast
 import dataclasses
 import importlib
 import re
@@ -116,8 +117,10 @@ def test_what_an_algorithm_may_rely_on_exists_and_covers_the_built_in_ones():
     promised = {(module, name) for module, names in rows for name in re.findall(r"`(\w+)`", names)}
     for algorithm in ALGORITHMS:
         package = find_algorithm(algorithm).__package__
-        for module, names in re.findall(r"^from (\.[\w.]*) import (.*)", source_of(algorithm).read_text(), re.M):
-            assert {(importlib.util.resolve_name(module, package), name) for name in names.split(", ")} <= promised
+        for line in ast.parse(source_of(algorithm).read_text()).body:
+            if isinstance(line, ast.ImportFrom) and line.level:
+                module = importlib.util.resolve_name("." * line.level + (line.module or ""), package)
+                assert {(module, alias.name) for alias in line.names} <= promised
     assert all(hasattr(importlib.import_module(module), name) for module, name in promised)
 
 

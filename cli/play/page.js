@@ -30,10 +30,10 @@ async function ask(simulations, signal) {
 }
 
 // Whatever was being waited for belongs to an older position, and is dropped.
-async function update() {
+async function update(unchanged = null) {
   asking.abort();
   const { signal } = (asking = new AbortController());
-  view = picked = null;
+  [view, picked] = [unchanged, null];
   try {
     show(await ask(null, signal));
     if (view.over || (myTurn() && !$("hints").checked)) return;
@@ -113,9 +113,11 @@ function drawChoices() {
   const choices = $("choices");
   const focused = [...choices.children].indexOf(document.activeElement);
   const listed = picked ? movesAt(picked) : view.legal.filter((legal) => !legal.cell);
-  choices.replaceChildren();
-  for (const legal of listed) {
-    const button = element("button", legal.name, choices);
+  // Buttons are kept where they can be: one that is replaced while it is pressed loses its click.
+  while (choices.children.length > listed.length) choices.lastChild.remove();
+  for (const [index, legal] of listed.entries()) {
+    const button = choices.children[index] ?? element("button", "", choices);
+    button.textContent = legal.name;
     annotate(button, [legal]);
     button.onclick = () => myTurn() && play(legal);
   }
@@ -191,7 +193,7 @@ async function begin() {
   }
   $("undo").onclick = undo;
   $("restart").onclick = restart;
-  $("side").onchange = $("level").onchange = $("hints").onchange = update;
+  $("side").onchange = $("level").onchange = $("hints").onchange = () => update(view); // a click meanwhile still counts
   document.onkeydown = onKey;
   update();
 }

@@ -14,15 +14,7 @@ from ...core.plans import Plan
 from ...core.settings import Fraction, Width
 from ...core.spaces import Spaces
 from .. import on_policy
-from ..on_policy import (
-    OnPolicySettings,
-    PolicyGradient,
-    Steps,
-    explained_variance,
-    split,
-    standardised,
-    total_loss,
-)
+from ..on_policy import OnPolicySettings, PolicyGradient, Steps, explained_variance, split, standardised, total_loss
 from ..optimiser import Adam
 from ..sequences import minibatches, sequences
 from . import Metrics
