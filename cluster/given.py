@@ -32,9 +32,10 @@ class Given:
 
 def followed_from_files(stored: Flat) -> tuple[Flat, Flat]:
     """Those of a run's settings that its first command need not have named: the suggested ones, and the forced."""
-    offline = bool(stored.get("demonstrations"))
-    suggested = {key: stored[key] for key in stored if key.startswith("stop.") and offline}
-    return suggested, {key: stored[key] for key in stored if key == "replay_capacity" and offline}
+    if not stored.get("demonstrations"):
+        return {}, {}
+    budget = {key: stored[key] for key in stored if key.startswith("stop.")}
+    return budget, {key: stored[key] for key in stored if key == "replay_capacity"}
 
 
 def learned_reward(run: str, spaces: Spaces, resumed: Checkpoint | None) -> "Reward":
@@ -45,14 +46,14 @@ def learned_reward(run: str, spaces: Spaces, resumed: Checkpoint | None) -> "Rew
     if resumed:
         return load_reward(resumed.path, spaces)
     try:
-        reward = load_reward(checkpoint := find_checkpoint(run).path, spaces)
+        reward = load_reward((checkpoint := find_checkpoint(run)).path, spaces)
     except UserError as error:
         raise UserError(
             f"reward must be {PREFERENCES} or a run. {error}{suggest(Path(run).name, [PREFERENCES])}"
         ) from None
     if reward.is_blank:
         raise UserError(f"{run} has learned from no answer yet, so its reward is 0. Label, and let it train on.")
-    answers, learned = Answers(Path(run)).count(), Checkpoint.open(checkpoint).manifest["metrics"].get("labels", 0)
+    answers, learned = Answers(Path(run)).count(), checkpoint.manifest["metrics"].get("labels", 0)
     if answers > learned:
         notice(f"The reward in {run} has learned from {learned} of its {answers} answers. For all, let it train on.")
     return reward
@@ -88,17 +89,15 @@ def _check_preferences(settings: PreferenceSettings, spaces: Spaces, resumed: bo
     teacher = settings.teacher
     if offline:
         raise UserError("Preferences are asked of the agent's own play, so they do not go with demonstrations.")
-    if teacher not in (PERSON, SYNTHETIC) and not (
-        (code.is_object(teacher) or code.place_of(teacher)) and callable(code.load(teacher))
-    ):
-        known = [PERSON, SYNTHETIC]
-        raise UserError(
-            f"preferences.teacher={code.short(teacher)} is not valid.{suggest(teacher, known)} Use {', '.join(known)} "
-            "or file.py:function."
-        )
-    if teacher not in (PERSON, SYNTHETIC):
+    if teacher not in (known := (PERSON, SYNTHETIC)):
+        function = code.load(teacher) if code.is_object(teacher) or code.place_of(teacher) else None
+        if not callable(function):
+            raise UserError(
+                f"preferences.teacher={code.short(teacher)} is not valid.{suggest(teacher, known)} "
+                f"Use {', '.join(known)} or file.py:function."
+            )
         with blamed(f"The teacher {code.short(teacher)} must take an observation, an action and the next observation"):
-            inspect.signature(code.load(teacher)).bind(None, None, None)
+            inspect.signature(function).bind(None, None, None)
     if (run := settings.labels_from) and not resumed:
         from ..learner.rewards.labels import Answers
 

@@ -25,15 +25,17 @@ def is_unscaled(observations: Observations) -> bool:
     )
 
 
-def replay_plan(settings: Any, spaces: Spaces, batches: int) -> Plan:
+def replay_plan(settings: Any, spaces: Spaces, batches: int, offline: bool = False) -> Plan:
     """For a method that draws that many batches from `Trajectories` in each call of its `update`."""
     # Every step may end an episode, and then brings the next one's start rows.
-    if settings.replay_capacity < (least := settings.envs * (settings.rollout + 1) * (1 + spaces.observations.stack)):
+    least = settings.envs * (settings.rollout + 1) * (1 + spaces.observations.stack)
+    if settings.replay_capacity < least and not offline:
         raise UserError(f"replay_capacity={settings.replay_capacity} cannot hold one rollout. Make it {least} or more.")
     return Plan(
         copies=settings.envs,
         rollout=settings.rollout,
         ahead=2,
+        offline=offline,
         updates_per_step=settings.replay_ratio / (settings.batch_size * batches),
         learning_starts=settings.learning_starts,
         broadcast_every=settings.broadcast_every,

@@ -2,7 +2,6 @@
 
 import copy
 import math
-from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -143,10 +142,7 @@ def architecture(settings: Settings, spaces: Spaces) -> Architecture:
 def plan(settings: Settings, spaces: Spaces) -> Plan:
     if settings.policy and (settings.target == "q-learning" or spaces.actions.multiple):
         raise UserError("To predict a policy's values takes Discrete actions, and a target other than q-learning.")
-    if settings.demonstrations:  # the replay is as large as they are, however small a rollout would find that
-        planned = replay_plan(settings.model_copy(update={"envs": 0}), spaces, settings.prefetch)
-        return replace(planned, copies=settings.envs, offline=True)
-    return replay_plan(settings, spaces, settings.prefetch)
+    return replay_plan(settings, spaces, settings.prefetch, offline=bool(settings.demonstrations))
 
 
 class Algorithm:

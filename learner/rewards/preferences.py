@@ -136,7 +136,7 @@ class Preferences:
         if anew:
             torch._foreach_zero_(list(self._optimiser.state().values()))
         if wanted:
-            fresh = len(wanted) - len(self._learned) * (not anew)
+            fresh = max(1, len(wanted) - len(self._learned) * (not anew))
             yield from self._fit(list(self._labels.values()), self._settings.updates * math.ceil(fresh / _FRESH))
         load_weights(self.ensemble.module, self._learning.module.state_dict())
         self._learned = wanted
@@ -146,7 +146,7 @@ class Preferences:
         reel = Reel([clip for label in labels for clip in label[:2]], self._spaces.observations)
         preference = np.array([label.preference for label in labels], np.float32)
         ensemble.normaliser.include(reel.frames[rng.integers(len(reel.frames), size=1024)])
-        for _ in range(max(updates, self._settings.updates)):
+        for _ in range(updates):
             pairs = rng.choice(len(labels), min(PAIRS, len(labels)), replace=False)
             left, right = reel.returns(ensemble, np.concatenate([2 * pairs, 2 * pairs + 1])).chunk(2, dim=1)
             chance = SLIPS / 2 + (1 - SLIPS) * (left - right).sigmoid()
