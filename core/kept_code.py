@@ -21,7 +21,7 @@ _objects: dict[Path, dict[str, Any]] = {}  # what this process gave each run as 
 
 
 def _versions() -> dict[str, str]:
-    """Parsing each library's whole description, as `name` and `version` do, would add a tenth of a second to every start."""
+    """Parsing each library's whole description, as `name` and `version` do, would add 0.1 s to every start."""
     texts = (found.read_text("METADATA") or found.read_text("PKG-INFO") or "" for found in metadata.distributions())
     heads = (dict(_HEADER.findall(text.partition("\n\n")[0])) for text in texts)
     libraries = {head["Name"]: head.get("Version", "") for head in heads if "Name" in head}

@@ -1,5 +1,6 @@
 """Trunks turn a batch of observations into features [batch, n]."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from .spaces import Array, Observations
 from .winograd import Convolution
 
 IMAGE_FEATURES = 256  # for each image among other parts
+_FEWEST_ALIKE = 8  # stacks, among which a background is worth finding
 
 
 class Vector(nn.Module):
@@ -59,13 +61,10 @@ class Planes(nn.Module):
 
     def __init__(self, array: Array, scale: float) -> None:
         super().__init__()
-        self.array, self.stacked, self.scale = array, array.stacked, scale
-        self.before_folded_stem = False
+        self.array, self.scale = array, scale
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if self.stacked and x.is_cpu and x.dtype == torch.uint8 and not torch.compiler.is_exporting():
-            if self.before_folded_stem and torch.is_autocast_enabled("cpu"):
-                return x
+        if self.array.stacked and x.is_cpu and x.dtype == torch.uint8 and not torch.compiler.is_exporting():
             from .pixels import interleaved  # imports Numba, which other policies can do without
 
             return interleaved(x, torch.zeros(x.shape[2:]), torch.full(x.shape[2:], self.scale), 255)
@@ -76,23 +75,27 @@ class Planes(nn.Module):
         return x if self.scale == 1 else x.mul_(self.scale)
 
 
-class FoldedStem(Convolution):
-    """The first convolution of stacked frames, with a stride of 4. In bfloat16 on a CPU it takes the bytes themselves.
+class Stem(Convolution):
+    """The first convolution of a stack of frames. It takes them as they are stored, or standardised."""
 
-    Each 4 × 4 patch becomes channels: oneDNN works out the gradient of many channels sooner than that of four.
-    """
-
-    scale = 1.0
+    def __init__(self, planes: Planes, *shape: Any) -> None:
+        super().__init__(*shape)
+        self.planes = planes
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if x.dtype != torch.uint8:
-            return super().forward(x)
-        from .pixels import folded  # imports Numba
+        if not x.is_cpu or torch.compiler.is_exporting():
+            return super().forward(self.planes(x))
+        from . import changes, pixels  # import Numba
 
-        patches = (self.weight * self.scale).unflatten(3, (-1, 4)).unflatten(2, (-1, 4))
-        return nn.functional.conv2d(
-            folded(x), patches.permute(0, 2, 4, 1, 3, 5).flatten(3).permute(0, 3, 1, 2), self.bias
-        )
+        stride, scale, rounded = self.stride[0], self.planes.scale, torch.is_autocast_enabled("cpu")
+        if not rounded and len(x) >= _FEWEST_ALIKE and (found := changes.from_background(x)):
+            return changes.added(super().forward(self.planes(found[0])), self.weight * scale, stride, found[1])
+        if rounded and x.dtype == torch.uint8 and math.gcd(stride, self.kernel_size[0], *x.shape[2:]) == stride == 4:
+            # Each 4 × 4 patch becomes channels: oneDNN works out the gradient of many sooner than that of four.
+            patches = (self.weight * scale).unflatten(3, (-1, 4)).unflatten(2, (-1, 4))
+            patches = patches.permute(0, 2, 4, 1, 3, 5).flatten(3).permute(0, 3, 1, 2)
+            return nn.functional.conv2d(pixels.folded(x), patches, self.bias)
+        return super().forward(self.planes(x))
 
 
 class FlattenPlanes(nn.Module):
@@ -159,10 +162,11 @@ def _convolutional(settings: NetworkSettings, image: Array, scale: float) -> tup
     layers: list[nn.Module] = [planes := Planes(image, scale)]
     if settings.kind == "cnn":
         for outputs, kernel, stride in settings.convolutions:
-            folds = len(layers) == 1 and image.stacked and stride == 4 and not (kernel % 4 or rows % 4 or columns % 4)
-            layers += [(FoldedStem if folds else Convolution)(channels, outputs, kernel, stride), nn.ReLU(inplace=True)]
-            if isinstance(stem := layers[-2], FoldedStem):
-                planes.before_folded_stem, stem.scale = True, scale
+            if len(layers) == 1 and image.stacked:
+                layers = [nn.Identity(), Stem(planes, channels, outputs, kernel, stride)]  # numbered as in any other
+            else:
+                layers.append(Convolution(channels, outputs, kernel, stride))
+            layers.append(nn.ReLU(inplace=True))
             channels, rows, columns = outputs, (rows - kernel) // stride + 1, (columns - kernel) // stride + 1
             if min(rows, columns) < 1:
                 raise UserError(f"network.convolutions leave nothing of an image of shape {image.shape}.")
