@@ -70,7 +70,9 @@ class Actor:
         return self._collecting is not None
 
     def load(self, snapshot: Snapshot) -> None:
-        self._network = self._network or Inference(snapshot.architecture, self._device, self._precision)
+        self._network = self._network or Inference(
+            snapshot.architecture, self._device, self._precision, len(self.share.copies)
+        )
         self._network.load(snapshot.weights)
         self.version, self._policy = snapshot.version, snapshot.policy
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import psutil
 import torch
 
+from ..core.dense import SHARED_PRODUCT
 from ..core.devices import CPU
 from ..core.plans import Plan
 from ..core.settings import RunSettings
@@ -16,7 +17,6 @@ GPU_ACTORS = 4  # processes take turns on a GPU, so more only wait for each othe
 COPIES_PER_ACTOR = 4  # with fewer, a batched network call is mostly overhead
 SLOW_STEP = 1e-3  # seconds
 _OWN_STEP = 1e-4  # what an actor adds to a step
-_WIDE_UPDATE = 1 << 24  # multiplications in a dense layer's product, from which a second thread pays
 _ACTOR_BYTES = 400 << 20
 
 
@@ -95,7 +95,7 @@ def place(settings: RunSettings, plan: Plan, spaces: Spaces, device: torch.devic
     actor_device = device if heavy and device.type == "cuda" and not crowded else CPU
     share = max(1, int(settings.actor_resources.get("CPU") or cores // max(1, actors)))
     if device.type == "cuda" or not heavy:
-        wide = device.type == "cpu" and plan.batch_size * max(settings.network.hidden, default=0) ** 2 >= _WIDE_UPDATE
+        wide = device.type == "cpu" and plan.batch_size * max(settings.network.hidden, default=0) ** 2 >= SHARED_PRODUCT
         return Placement(
             settings.threads or (min(2, cores) if wide and not plan.on_policy else 1), 1, share, actor_device
         )

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from llvmlite import ir
-from numba import njit, types
-from numba.extending import intrinsic
+from numba import njit
+
+from .tiles import add_tile
 
 _MOST = 0.13  # of the pixels, above which the whole convolution is quicker on one thread
+_ONCE = np.zeros(1, np.int64)
 
 
 class Changes(NamedTuple):
@@ -70,27 +71,6 @@ def _find(
     return True
 
 
-@intrinsic
-def _add_scaled(_: Any, target: Any, to: Any, source: Any, of: Any, factor: Any, width: Any) -> Any:
-    """target[to:][:len(width)] += factor * source[of:][:len(width)], as one vector. A loop takes twice as long."""
-    vector = ir.VectorType(ir.FloatType(), len(width))
-
-    def build(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        into, out_of = (
-            builder.bitcast(
-                builder.gep(context.make_array(signature.args[i])(context, builder, given[i]).data, [given[i + 1]]),
-                vector.as_pointer(),
-            )
-            for i in (0, 2)
-        )
-        factors = builder.insert_element(vector(None), given[4], ir.IntType(32)(0))
-        factors = builder.shuffle_vector(factors, factors, ir.VectorType(ir.IntType(32), len(width))(None))
-        scaled = builder.fmul(factors, builder.load(out_of, align=4), flags=["contract"])
-        builder.store(builder.fadd(builder.load(into, align=4), scaled, flags=["contract"]), into, align=4)
-
-    return types.void(target, to, source, of, factor, width), build
-
-
 @njit(cache=True, fastmath=True)
 def _spread(
     outputs: np.ndarray,
@@ -107,17 +87,16 @@ def _spread(
     `backward` adds to the taps instead. The two tuples are for their lengths, which are known when compiling.
     """
     stride, side, (_, rows, columns, _) = len(strides), taps.shape[1], outputs.shape
-    flat_outputs, flat_taps, entry = outputs.reshape(-1), taps.reshape(-1), 0
-    target, source = (flat_taps, flat_outputs) if backward else (flat_outputs, flat_taps)
+    (target, source), entry = (taps, outputs) if backward else (outputs, taps), 0
     for image, end in enumerate(ends):
         while entry < end:
-            channel, y, x, size = places[entry, 0], places[entry, 1], places[entry, 2], sizes[entry]
+            channel, y, x = places[entry, 0], places[entry, 1], places[entry, 2]
             for row in range(max(0, (y - side) // stride + 1), min(rows, y // stride + 1)):
                 for column in range(max(0, (x - side) // stride + 1), min(columns, x // stride + 1)):
-                    cell = np.uint64(((image * rows + row) * columns + column) * len(width))
-                    tap = np.uint64(((channel * side + y - row * stride) * side + x - column * stride) * len(width))
+                    cell = ((image * rows + row) * columns + column) * len(width)
+                    tap = ((channel * side + y - row * stride) * side + x - column * stride) * len(width)
                     to, of = (tap, cell) if backward else (cell, tap)
-                    _add_scaled(target, to, source, of, size, width)
+                    add_tile(target, ((to, entry),), (sizes, 0), (source, of, 0), _ONCE, width)
             entry += 1
 
 

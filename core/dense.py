@@ -1,4 +1,4 @@
-"""A small dense network in NumPy. Calls are nearly all that it costs, and torch's cost several times as much."""
+"""A small dense network outside torch. Calls are nearly all that it costs, and torch's cost several times as much."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +13,10 @@ from .trunks import Vector
 
 _ONE_THREAD = 262_144  # multiplications in a product, above which OpenBLAS starts threads that would fight torch's
 _MOST_FEATURES = 512
+SHARED_PRODUCT = 1 << 24  # multiplications in a layer's product, from which torch gains by a second thread
+
+Tapes = list[list[np.ndarray]]
+Backward = Callable[[torch.Tensor], list[torch.Tensor]]
 
 
 def is_dense(network: Network) -> bool:
@@ -32,77 +36,139 @@ class Dense:
         architecture = network.architecture
         self._held = {name: held.numpy() for name, held in network.state_dict().items()}
         self._split, self._head = architecture.spaces.observations.split, architecture.head
-        self._tanh, self._size = architecture.network.activation == "tanh", architecture.spaces.actions.size
+        self._size = architecture.spaces.actions.size
         vectors = [layer for layer in network.trunk.modules() if isinstance(layer, Vector)]
         standardisers: Any = [None] * len(vectors) if network.normaliser is None else network.normaliser.blocks
         self._inputs = [_reader(*pair) for pair in zip(vectors, standardisers, strict=True)]
         stacks = [[*network.trunk, network.head]]
         stacks += [] if network.value_trunk is None else [[*network.value_trunk, network.value_head]]
         layers = [[layer for layer in stack if isinstance(layer, nn.Linear)] for stack in stacks]
-        self._stacks = [[(one.weight.detach().numpy().T, one.bias.detach().numpy()) for one in own] for own in layers]
+        self._stacks = [
+            [
+                (one.weight.detach().numpy(), one.bias.detach().numpy(), getattr(one, "activation", "none"))
+                for one in own
+            ]
+            for own in layers
+        ]
         self._log_std = self._held.get("log_std")
         self.parameters = [held for own in layers for layer in own for held in (layer.weight, layer.bias)]
         self.parameters += [] if network.log_std is None else [network.log_std]
-        self.largest_batch = max(1, _ONE_THREAD // max(weight.size for weight, _ in self._stacks[0]))
+        self.largest_batch = max(1, _ONE_THREAD // max(weight.size for weight, *_ in self._stacks[0]))
 
     def load(self, weights: dict[str, Any]) -> None:
         for name, held in self._held.items():
             held[...] = weight if type(weight := weights[name]) is np.ndarray else weight.numpy(force=True)
 
-    def __call__(
-        self, observations: np.ndarray, value: bool = True, tape: list[np.ndarray] | None = None
-    ) -> np.ndarray:
-        """The network's outputs, with 0 for a value that is not wanted. Each layer's inputs are added to a `tape`."""
-        blocks = [read(block) for read, block in zip(self._inputs, self._split(observations), strict=True)]
-        seen, parts = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1), []
+    def __call__(self, observations: np.ndarray, value: bool = True) -> np.ndarray:
+        """The network's outputs, with 0 for a value that is not wanted."""
+        seen, parts = self._seen(observations), []
         for layers in self._stacks if value else self._stacks[:1]:
             x = seen
-            for weight, bias in layers:
-                x = x if x is seen else np.tanh(x, out=x) if self._tanh else np.maximum(x, 0, out=x)
-                if tape is not None:
-                    tape.append(x)
-                x = x.dot(weight)
+            for weight, bias, kind in layers:
+                x = x.dot(weight.T)
                 x += bias
+                x = np.tanh(x, out=x) if kind == "tanh" else np.maximum(x, 0, out=x) if kind == "relu" else x
             parts.append(x)
+        return self._outputs(parts)
+
+    def _seen(self, observations: np.ndarray) -> np.ndarray:
+        blocks = [read(block) for read, block in zip(self._inputs, self._split(observations), strict=True)]
+        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
+
+    def _outputs(self, parts: list[np.ndarray]) -> np.ndarray:
+        """From those of the stacks of layers."""
+        x = parts[0]
         if self._head == "dueling":
             return x[:, :-1] + (x[:, -1:] - x[:, :-1].sum(1, keepdims=True) / (x.shape[1] - 1))
         if len(parts) < len(self._stacks) or self._head == "actor-q":
             parts.append(np.zeros((len(x), 1), np.float32))
         if self._log_std is not None:
-            parts[:1] = parts[0][:, : self._size], self._log_std[None].repeat(len(x), 0), parts[0][:, self._size :]
+            parts[:1] = x[:, : self._size], self._log_std[None].repeat(len(x), 0), x[:, self._size :]
         return x if len(parts) == 1 else np.concatenate(parts, axis=1)
 
-    def gradients(self, tape: list[np.ndarray], of_outputs: np.ndarray) -> list[np.ndarray]:
-        """For the `parameters` of an `actor-critic`. It uses the tape up."""
-        slopes, found = [of_outputs[:, : self._size], of_outputs[:, -1:]], list[np.ndarray]()
-        for layers in reversed(self._stacks):
-            slope = slopes.pop() if len(self._stacks) > 1 else np.concatenate(slopes, axis=1)
+
+class Compiled(Dense):
+    """The same, compiled, for large batches and with gradients. An `actor-q` head has none."""
+
+    def __init__(self, network: Network) -> None:
+        from . import dense_layers  # imports Numba, which a deployed policy can do without
+
+        super().__init__(network)
+        self._forward, self._backward = dense_layers.forward, dense_layers.backward
+        self._largest = max(held.numel() for held in network.parameters())
+        self._coded = [[(*own, dense_layers.KINDS.index(kind)) for *own, kind in layers] for layers in self._stacks]
+
+    def suits(self, batch: int) -> bool:
+        """Whether it is quicker than torch."""
+        return self._largest * batch < SHARED_PRODUCT or torch.get_num_threads() == 1
+
+    def forward(self, observations: np.ndarray, value: bool = True) -> tuple[np.ndarray, Tapes]:
+        """The outputs, and what each stack's layers took and gave."""
+        seen, tapes, parts = np.ascontiguousarray(self._seen(observations), np.float32), [], []
+        for layers in self._coded if value else self._coded[:1]:
+            tapes.append(tape := [seen])
+            for layer in layers:
+                tape.append(self._forward(tape[-1], *layer))
+            parts.append(tape[-1][:, : len(layer[0])].copy())
+        return self._outputs(parts), tapes
+
+    def gradients(self, tapes: Tapes, of_outputs: np.ndarray) -> list[torch.Tensor]:
+        """Of its `parameters`."""
+        found, slopes = list[np.ndarray](), [of_outputs]
+        if self._head == "dueling":
+            total = of_outputs.sum(1, keepdims=True)
+            slopes = [np.concatenate([of_outputs - total / of_outputs.shape[1], total], axis=1)]
+        elif self._head == "actor-critic":
+            slopes = [of_outputs[:, : self._size], of_outputs[:, -1:]]
+            slopes = slopes if len(tapes) > 1 else [np.concatenate(slopes, axis=1)]
+        for tape, layers in zip(tapes[::-1], self._coded[::-1], strict=True):
+            slope = slopes.pop().copy()
             for depth in reversed(range(len(layers))):
-                found[:0] = slope.T.dot(x := tape.pop()), slope.sum(0)
-                if depth:
-                    slope = slope.dot(layers[depth][0].T)
-                    slope *= 1 - x * x if self._tanh else x > 0
-        return found + ([] if self._log_std is None else [of_outputs[:, self._size : -1].sum(0)])
+                weight, _, kind = layers[depth]
+                slope, of_weight, of_bias = self._backward(tape[depth], tape[depth + 1], slope, weight, kind, depth > 0)
+                found[:0] = of_weight, of_bias
+        found += [] if self._log_std is None else [of_outputs[:, self._size : -1].sum(0)]
+        return list(map(torch.from_numpy, found))
+
+
+def _compiled(network: Network) -> Compiled | None:
+    return Compiled(network) if network.device.type == "cpu" and is_dense(network) else None
+
+
+def with_gradients(network: Network) -> Callable[[torch.Tensor], tuple[torch.Tensor, Backward]]:
+    """The quickest call of a `q` or `dueling` network.
+
+    It gives the outputs, and a function from their gradient to that of each parameter that is trained, for one use.
+    """
+    dense, trained = _compiled(network), [held for held in network.parameters() if held.requires_grad]
+
+    def call(seen: torch.Tensor) -> tuple[torch.Tensor, Backward]:
+        if dense and dense.suits(len(seen)):
+            found, tapes = dense.forward(seen.numpy())
+            return torch.from_numpy(found), lambda slope: dense.gradients(tapes, slope.numpy())
+        outputs = network(seen)
+        return outputs.detach(), lambda slope: [*torch.autograd.grad(outputs, trained, slope, materialize_grads=True)]
+
+    return call
 
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, dense: Dense, observations: torch.Tensor, *parameters: torch.Tensor) -> torch.Tensor:
-        context.dense, context.tape = dense, []
-        return torch.from_numpy(dense(observations.numpy(), tape=context.tape))
+    def forward(context: Any, dense: Compiled, observations: torch.Tensor, *parameters: torch.Tensor) -> torch.Tensor:
+        context.dense, (outputs, context.tapes) = dense, dense.forward(observations.numpy())
+        return torch.from_numpy(outputs)
 
     @staticmethod
     def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        return None, None, *map(torch.from_numpy, context.dense.gradients(context.tape, gradients[0].numpy()))
+        return None, None, *context.dense.gradients(context.tapes, gradients[0].numpy())
 
 
 def quickest(network: Network) -> Callable[[torch.Tensor], torch.Tensor]:
-    """An `actor-critic` network's call, for one backward pass."""
-    if not (network.device.type == "cpu" and is_dense(network)):
+    """An `actor-critic` network's call, for a gradient that is not differentiated again."""
+    if (dense := _compiled(network)) is None:
         return network
-    dense = Dense(network)
     return lambda seen: (
-        _Differentiable.apply(dense, seen, *dense.parameters) if seen.shape[0] <= dense.largest_batch else network(seen)
+        _Differentiable.apply(dense, seen, *dense.parameters) if dense.suits(len(seen)) else network(seen)
     )
 
 

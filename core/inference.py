@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 
-from .dense import Dense, is_dense
+from .dense import Compiled, Dense, is_dense
 from .devices import CPU, one_thread, to_device, uses_bfloat16
 from .fused_tower import FusedTower
 from .layers import Layer
@@ -23,7 +23,10 @@ _WIDE = 256  # actions, past which a search works out only the legal ones' logit
 
 
 class Inference:
-    def __init__(self, architecture: Architecture, device: torch.device = CPU, precision: Precision = "auto") -> None:
+    def __init__(
+        self, architecture: Architecture, device: torch.device = CPU, precision: Precision = "auto", copies: int = 1
+    ) -> None:
+        """`copies` is the size of the batches that it will be given again and again."""
         with torch.random.fork_rng(devices=[]):  # the initial weights are never used: leave the caller's stream alone
             self.network = Network(architecture).place(device, precision).eval().requires_grad_(False)
         self._device, self.state_size = device, architecture.state_size
@@ -31,6 +34,8 @@ class Inference:
         self._model_step = self.network.graphed(self.network.model.step) if architecture.model else None
         self._precision, self._members, self._loaded = precision, dict[str, Inference](), set[str]()
         self._dense: Dense | None = None
+        self._compiled: Compiled | None = None
+        self._copies = copies
         self.wide_head: tuple[np.ndarray, np.ndarray] | None = None  # a game's weight and bias, to apply to `features`
         plain = architecture.spaces.game and not (
             architecture.cell_moves or architecture.separate_value or architecture.model
@@ -46,6 +51,8 @@ class Inference:
             self._loaded.clear()
         elif self._device.type == "cpu" and is_dense(self.network):
             self._dense = Dense(self.network)
+            if 2 * self._copies > self._dense.largest_batch + 1:
+                self._compiled = Compiled(self.network)
         elif self._device.type == "cpu" and any(isinstance(layer, Normed) for layer in self.network.modules()):
             self._forward = _streamlined(self.network)
         elif self._device.type == "cpu" and self.network.in_bfloat16 and not self.network.architecture.network.trunk:
@@ -69,6 +76,8 @@ class Inference:
     def __call__(self, observations: np.ndarray, value: bool = True) -> np.ndarray:
         """[batch, ...] to the network's outputs, [batch, outputs]. Without `value`, a value's trunk may be left out."""
         criticised = value and self.network.architecture.head == "actor-q"
+        if self._compiled and self._compiled.suits(len(observations)) and not criticised:
+            return self._compiled.forward(observations, value)[0]
         if self._dense is not None and len(observations) <= self._dense.largest_batch and not criticised:
             return self._dense(observations, value)
         architecture = self.network.architecture

@@ -33,6 +33,18 @@ def _inner_layers(network: nn.Module) -> list[list[int]]:
     return list(groups.values())
 
 
+def _excess(gradients: list[torch.Tensor], most: float) -> torch.Tensor | None:
+    """What they have yet to be divided by, for their norm to be at most so much."""
+    norms = torch._foreach_norm(gradients)
+    if norms[0].is_cpu:  # where reading a number is quicker than any sum of tensors
+        return None if (norm := math.hypot(*map(float, norms))) <= most else torch.tensor(norm / most)
+    excess = torch.linalg.vector_norm(torch.stack(norms)).div_(most).clamp_(min=1)
+    if excess.is_cuda:  # only that kernel and the CPU's can divide as they go
+        return excess
+    torch._foreach_div_(gradients, excess)
+    return None
+
+
 class Adam:
     """Calls torch's kernel itself: `torch.optim` takes a second to import, and more time than a small network's step.
 
@@ -85,13 +97,7 @@ class Adam:
         for index, (gradient, parameter) in enumerate(zip(gradients, parameters, strict=True)):
             if gradient.stride() != parameter.stride():  # the kernel pairs elements by their place in memory
                 gradients[index] = torch.empty_like(parameter).copy_(gradient)
-        excess = None
-        if settings.max_grad_norm is not None:
-            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-            excess = norm.div_(settings.max_grad_norm).clamp_(min=1)
-            if not norm.is_cuda and not norm.is_cpu:  # only those two kernels can divide as they go
-                torch._foreach_div_(gradients, excess)
-                excess = None
+        excess = None if settings.max_grad_norm is None else _excess(gradients, settings.max_grad_norm)
         self._count += 1
         for group in self._inner:
             self._muon(group, gradients, excess)

@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from torch.nn import functional
 
 from ...core.chunks import Chunk
+from ...core.dense import with_gradients
 from ...core.devices import to_device
 from ...core.errors import UserError
 from ...core.networks import Architecture, Network
@@ -22,7 +23,12 @@ from ..replay import rows_in_2_gb
 from ..trajectories import Trajectories, is_unscaled, replay_plan
 from . import Metrics
 
-LOSSES = {"mse": functional.mse_loss, "mae": functional.l1_loss, "huber": functional.huber_loss}
+# Each with its derivative by the error: autograd would take as long as the rest of a small network's update.
+LOSSES: dict[str, tuple[Any, Any]] = {
+    "mse": (functional.mse_loss, lambda error: 2 * error),
+    "mae": (functional.l1_loss, torch.sign),
+    "huber": (functional.huber_loss, lambda error: error.clamp(-1, 1)),
+}
 SMALLEST_ERROR = 1e-6  # so that every step keeps a chance of being replayed
 MOST_COMBINATIONS = 4096
 OPEN_ENDED_UPDATES = 100_000  # stands in for the budget in schedules, if the run has none
@@ -152,6 +158,7 @@ class Algorithm:
         self.target = copy.deepcopy(network).eval().requires_grad_(False)
         self.replay = Trajectories(self.spaces.observations, settings.replay_capacity, network.device)
         self._updates, self._actions = 0, math.prod(self.spaces.actions.choices)
+        self._online, self._target = with_gradients(network), with_gradients(self.target)
         self._steps = network.graphed(self._gradient_steps)
 
     def add(self, chunk: Chunk) -> None:
@@ -199,18 +206,24 @@ class Algorithm:
         """One for each batch. Their targets come from one large pass, which is cheaper. Returns [errors, Q, losses]."""
         reward, discount, weights, *next_action = scalars
         targets = reward + discount * self._next_value(after, legal, *next_action)
-        loss_function: Any = LOSSES[self.settings.loss]
-        values, losses = [], []
-        batches = (column.chunk(self.settings.prefetch) for column in (before, action, targets, weights))
-        for observation, taken, target, weight in zip(*batches, strict=True):
-            q = (every := self.network(observation)).gather(1, taken).squeeze(1)
-            loss = loss_function(q, target, reduction="none") * weight
-            if conservative := self.settings.conservative:  # Kumar and others, 2020
-                loss = loss + conservative * weight * (every[:, : self._actions].logsumexp(1) - q)
-            self.optimiser.minimise(loss.mean())
-            values.append(q.detach())
-            losses.append(loss.detach())
-        return torch.stack([targets - torch.cat(values), torch.cat(values), torch.cat(losses)])
+        settings, (loss_of, slope_of), rows = self.settings, LOSSES[self.settings.loss], []
+        width = self._actions * (2 if self.network.architecture.predicts else 1)
+        shares = weights[:, None] / settings.batch_size
+        chosen = weights.new_zeros(len(action), width).scatter_(1, action, shares)
+        batches = (column.chunk(settings.prefetch) for column in (before, targets[:, None], chosen, shares))
+        for observation, target, taken, share in zip(*batches, strict=True):
+            every, backward = self._online(observation)
+            slope = slope_of(every - target) * taken
+            if settings.conservative:
+                slope[:, : self._actions] += settings.conservative * share * every[:, : self._actions].softmax(1)
+                slope -= settings.conservative * taken
+            self.optimiser.apply(backward(slope))
+            rows.append(every)
+        q = (every := torch.cat(rows)).gather(1, action).squeeze(1)
+        loss = loss_of(q, targets, reduction="none")
+        if settings.conservative:  # Kumar and others, 2020
+            loss += settings.conservative * (every[:, : self._actions].logsumexp(1) - q)
+        return torch.stack([targets - q, q, weights * loss])
 
     def _next_action(self, slots: np.ndarray, progress: float | None) -> list[np.ndarray]:
         """The one that was taken, for SARSA, or else -1; and the target policy's epsilon."""
@@ -229,11 +242,12 @@ class Algorithm:
 
         For the other targets it is that of the action taken next or, failing that, the policy's mean.
         """
-        q, predicts = self.target(observation), self.network.architecture.predicts
+        q, predicts = self._target(observation)[0], self.network.architecture.predicts
         if predicts:
             q, chooser = q.chunk(2, dim=1)
         else:
-            chooser = self.network.eval()(observation) if self.settings.double else q
+            self.network.eval()
+            chooser = self._online(observation)[0] if self.settings.double else q
             self.network.train()
         if legal is not None:
             q, chooser = q.where(legal, 0), chooser.where(legal, -1e30)  # a last observation may allow nothing
