@@ -1,5 +1,4 @@
-PYTHON ?= $(shell for name in python3 python3.12 python3.11; do \
-	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 RUN := runs/connect4-$(shell date +%Y%m%d-%H%M%S)
 LAYERS := core envs actors learner cluster cli configs
@@ -27,8 +26,8 @@ docs: .venv/installed
 compare: .venv/installed
 	$(BIN)/python benchmarks/compare.py
 
-.venv/installed: pyproject.toml constraints.txt
-	@test -n "$(PYTHON)" || { echo "offbook needs Python 3.11 or later. Name it: make PYTHON=/path/to/python"; exit 2; }
+.venv/installed: .python-version pyproject.toml constraints.txt
+	@command -v $(PYTHON) >/dev/null || { echo "There is no $(PYTHON). Name it: make PYTHON=/path/to/python"; exit 2; }
 	$(PYTHON) -m venv .venv
 	@echo "Installing into .venv. The first time, this takes a few minutes."
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'

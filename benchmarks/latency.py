@@ -36,7 +36,7 @@ for env, algorithm in [
     ("CartPole-v1", "ppo"),
     ("CartPole-v1", "dqn"),
     ("Pendulum-v1", "ppo"),
-    ("Taxi-v3", "ppo"),
+    ("Taxi-v4", "ppo"),
     (Mixed, "ppo"),
 ]:
     with tempfile.TemporaryDirectory() as folder:

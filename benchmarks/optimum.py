@@ -8,7 +8,7 @@ import tempfile
 
 from offbook.cluster import evaluate, train
 
-TASKS = {"Taxi-v3": "taxi-dqn", "FrozenLake-v1": "frozenlake-dqn", "FrozenLake8x8-v1": "frozenlake-dqn"}
+TASKS = {"Taxi-v4": "taxi-dqn", "FrozenLake-v1": "frozenlake-dqn", "FrozenLake8x8-v1": "frozenlake-dqn"}
 
 
 def main(seeds="3", *algorithms):

@@ -19,7 +19,7 @@ from offbook.cluster import Run, evaluate
 
 TASKS = {
     "MiniGrid-DoorKey-6x6-v0": ["env=minigrid:MiniGrid-DoorKey-6x6-v0", "wrappers=minigrid.wrappers:ImgObsWrapper"],
-    "Taxi-v3": ["env=Taxi-v3"],
+    "Taxi-v4": ["env=Taxi-v4"],
     "LunarLander-v3": ["env=LunarLander-v3"],
 }
 
@@ -35,7 +35,7 @@ def main(seconds=45, seeds=3):
                 subprocess.run([*OFFBOOK, "train", *settings, "--out", run], check=True, capture_output=True)
                 took = time.monotonic() - began
                 ours = f"{evaluate(run)['mean']:.3g} ({Run(Path(run)).summary['env_steps']:,})"
-            peer = [PEERS, HERE / "peers/sb3_defaults.py", name, took, seed, *["masked"] * (name == "Taxi-v3")]
+            peer = [PEERS, HERE / "peers/sb3_defaults.py", name, took, seed, *["masked"] * (name == "Taxi-v4")]
             steps, score = subprocess.check_output(list(map(str, peer)), text=True).split()[-2:]
             print(f"| {name} | {seed} | {took:.0f} | {ours} | {float(score):.3g} ({int(steps):,}) |", flush=True)
 

@@ -1,6 +1,5 @@
 """What a run is given to learn from: demonstrations, another run's reward, or a person's earlier answers."""
 
-import inspect
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -97,7 +96,7 @@ def _check_preferences(settings: PreferenceSettings, spaces: Spaces, resumed: bo
                 f"Use {', '.join(known)} or file.py:function."
             )
         with blamed(f"The teacher {code.short(teacher)} must take an observation, an action and the next observation"):
-            inspect.signature(function).bind(None, None, None)
+            code.signature(function).bind(None, None, None)
     if (run := settings.labels_from) and not resumed:
         from ..learner.rewards.labels import Answers
 

@@ -1,8 +1,8 @@
-# Atari Pong from pixels with PPO, in five minutes on two cores
+# Atari Pong from pixels with PPO, in minutes on two cores
 env: ALE/Pong-v5
 algorithm: ppo
 stop:
-  env_steps: 600_000
+  env_steps: 1_000_000
 atari:
   frame_size: 48
   sticky_actions: 0

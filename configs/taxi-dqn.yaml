@@ -1,5 +1,5 @@
 # DQN on Taxi, with its masks: eval tells how far it ends from the optimum
-env: Taxi-v3
+env: Taxi
 algorithm: dqn
 actors: 0
 stop:

@@ -1,5 +1,5 @@
 # Q-learning reaches Taxi's optimum, in a table
-env: Taxi-v3
+env: Taxi
 algorithm: q-learning
 stop:
   env_steps: 5_000_000

@@ -1,9 +1,10 @@
-"""A first convolution for images that are mostly alike, as a game's frames are.
+"""The first convolutions, for images that are mostly alike, as a game's frames are.
 
 A convolution is linear. So it is made once, for a background, and each image adds the few pixels in which it differs.
 The result is the same but for rounding.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +14,13 @@ from numba import njit
 from .tiles import add_tile
 
 _MOST = 0.13  # of the pixels, above which the whole convolution is quicker on one thread
+_MOST_CELLS = 0.8  # and the same share of the first convolution's outputs, for the second
 _ONCE = np.zeros(1, np.int64)
 
 
 class Changes(NamedTuple):
-    ends: np.ndarray  # [images]: where each one's entries end
-    places: np.ndarray  # [entries, 3]: the channel, the row and the column
+    images: int
+    places: np.ndarray  # [entries, 4]: the image, the channel, the row and the column
     sizes: np.ndarray  # [entries]: the pixel less the background
 
 
@@ -31,12 +33,13 @@ def from_background(images: torch.Tensor) -> tuple[torch.Tensor, Changes] | None
     first, middle, final = laid[0], laid[len(laid) // 2], laid[-1]
     median = np.maximum(np.minimum(first, middle), np.minimum(np.maximum(first, middle), final))
     most = int(_MOST * laid.size / torch.get_num_threads())
-    found = Changes(np.empty(len(laid), np.int64), np.empty((most, 3), np.int32), np.empty(most, np.float32))
+    places, sizes = np.empty((most, 4), np.int32), np.empty(most, np.float32)
     rows, row = laid.reshape(len(laid), -1), median.ravel()
-    if not _find(rows, row, rows.view(np.uint64), row.view(np.uint64), *laid.shape[2:], last, *found):
+    count = _find(rows, row, rows.view(np.uint64), row.view(np.uint64), *laid.shape[2:], last, places, sizes)
+    if count < 0:
         return None
     background = torch.from_numpy(median)[None]
-    return background.permute(0, 3, 1, 2) if last else background, found
+    return background.permute(0, 3, 1, 2) if last else background, Changes(len(laid), places[:count], sizes[:count])
 
 
 @njit(cache=True)
@@ -48,10 +51,10 @@ def _find(
     middle: int,
     inner: int,
     channels_last: bool,
-    ends: np.ndarray,
     places: np.ndarray,
     sizes: np.ndarray,
-) -> bool:
+) -> int:
+    """Returns the number of entries, or -1 if there are too many."""
     count, each = 0, len(background) // len(usual)
     for image in range(len(images)):
         own, allowed = words[image], len(sizes) * min(1, 0.3 + image / len(images)) - each  # it gives up early
@@ -59,75 +62,121 @@ def _find(
             if own[word] == usual[word]:
                 continue
             if count > allowed:
-                return False
+                return -1
             for at in range(word * each, (word + 1) * each):
                 size = np.float32(images[image, at]) - np.float32(background[at])
                 if size != 0:
                     rest, c = divmod(np.uint32(at), np.uint32(inner))
                     a, b = divmod(rest, np.uint32(middle))
-                    places[count, 0], places[count, 1], places[count, 2] = (c, a, b) if channels_last else (a, b, c)
-                    sizes[count], count = size, count + 1
-        ends[image] = count
-    return True
+                    places[count, 1], places[count, 2], places[count, 3] = (c, a, b) if channels_last else (a, b, c)
+                    places[count, 0], sizes[count], count = image, size, count + 1
+    return count
 
 
-@njit(cache=True, fastmath=True)
-def _spread(
-    outputs: np.ndarray,
-    taps: np.ndarray,
-    strides: tuple[int, ...],
-    width: tuple[int, ...],
-    backward: bool,
-    ends: np.ndarray,
-    places: np.ndarray,
-    sizes: np.ndarray,
-) -> None:
-    """Adds the changes to `outputs` [images, rows, columns, width] by `taps` [channels, side, side, width].
+@njit(cache=True)
+def _reach(
+    places: np.ndarray, side: int, strides: tuple[int, ...], rows: int, columns: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each output of a convolution that sees one of the places: that place's number, the output's cell, the tap.
 
-    `backward` adds to the taps instead. The two tuples are for their lengths, which are known when compiling.
+    The stride is a tuple's length, which is known when compiling.
     """
-    stride, side, (_, rows, columns, _) = len(strides), taps.shape[1], outputs.shape
-    (target, source), entry = (taps, outputs) if backward else (outputs, taps), 0
-    for image, end in enumerate(ends):
-        while entry < end:
-            channel, y, x = places[entry, 0], places[entry, 1], places[entry, 2]
-            for row in range(max(0, (y - side) // stride + 1), min(rows, y // stride + 1)):
-                for column in range(max(0, (x - side) // stride + 1), min(columns, x // stride + 1)):
-                    cell = ((image * rows + row) * columns + column) * len(width)
-                    tap = ((channel * side + y - row * stride) * side + x - column * stride) * len(width)
-                    to, of = (tap, cell) if backward else (cell, tap)
-                    add_tile(target, ((to, entry),), (sizes, 0), (source, of, 0), _ONCE, width)
-            entry += 1
+    stride, count = len(strides), 0
+    entries, cells, taps = np.empty((3, len(places) * (-(-side // stride)) ** 2), np.int32)
+    for entry in range(len(places)):
+        image, channel, y, x = places[entry, 0], places[entry, 1], places[entry, 2], places[entry, 3]
+        for row in range(max(0, (y - side) // stride + 1), min(rows, y // stride + 1)):
+            for column in range(max(0, (x - side) // stride + 1), min(columns, x // stride + 1)):
+                at, count = np.uint64(count), count + 1
+                entries[at], cells[at] = entry, (image * rows + row) * columns + column
+                taps[at] = (channel * side + y - row * stride) * side + x - column * stride
+    return entries[:count], cells[:count], taps[:count]
 
 
-class _Added(torch.autograd.Function):
-    """From the background's outputs [1, rows, columns, width] and the taps, to every image's."""
+@njit(cache=True)
+def _number(cells: np.ndarray, images: int, rows: int, columns: int, stride: int) -> tuple[np.ndarray, np.ndarray]:
+    """Renumbers the cells from 0, in place. Returns their places, and how many have each offset from a stride.
+
+    Those with the same offset are together, as they meet the same taps of the next convolution.
+    """
+    numbers, counts = np.full(images * rows * columns, -1, np.int32), np.zeros(stride**2, np.int64)
+    places, count = np.zeros((min(len(cells), len(numbers)), 4), np.int32), 0
+    for cell in cells:
+        numbers[cell] = 0
+    for offset in range(stride**2):
+        for image in range(images):
+            for y in range(offset // stride, rows, stride):
+                for x in range(offset % stride, columns, stride):
+                    at = (image * rows + y) * columns + x
+                    if numbers[at] == 0:
+                        places[count, 0], places[count, 2], places[count, 3] = image, y, x
+                        numbers[at], count = count, count + 1
+        counts[offset] = count - counts.sum()
+    for index in range(len(cells)):
+        cells[index] = numbers[cells[index]]
+    return places[:count], counts
+
+
+@njit(cache=True)
+def _add_rows(
+    out: np.ndarray, source: np.ndarray, to: np.ndarray, of: np.ndarray, factors: np.ndarray, width: tuple[int, ...]
+) -> None:
+    for link in range(len(to)):
+        add_tile(out, ((to[link] * len(width), link),), (factors, 0), (source, of[link] * len(width), 0), _ONCE, width)
+
+
+class _Linked(torch.autograd.Function):
+    """Of `start` [rows, width], repeated to this many rows: for each link, row `to` += factor × source[of]."""
 
     @staticmethod
-    def forward(context: Any, base: torch.Tensor, taps: torch.Tensor, stride: int, changes: Changes) -> torch.Tensor:
-        context.rest, outputs = (taps.shape, stride, changes), base.repeat(len(changes.ends), 1, 1, 1)
-        _spread(outputs.numpy(), taps.contiguous().numpy(), (0,) * stride, (0,) * taps.shape[3], False, *changes)
-        return outputs
+    def forward(context: Any, start: torch.Tensor, source: torch.Tensor, rows: int, *links: Any) -> torch.Tensor:
+        to, of, factors = links
+        context.start, context.back = start.shape, (len(source), of, to, factors)
+        out = torch.empty(rows, width := source.shape[1])
+        out.view(rows // len(start), len(start), width).copy_(start)
+        _add_rows(out.numpy(), source.contiguous().numpy(), to, of, factors, (0,) * width)
+        return out
 
     @staticmethod
-    def backward(context: Any, *slopes: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, None, None]:
-        return slopes[0].sum(0, keepdim=True), _OfTaps.apply(slopes[0], *context.rest), None, None
+    def backward(context: Any, *slopes: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        of_start = slopes[0].reshape(-1, *context.start).sum(0) if context.needs_input_grad[0] else None
+        return of_start, _linked(slopes[0], *context.back), None, None, None, None
 
 
-class _OfTaps(torch.autograd.Function):
-    """Its gradient, which TRPO differentiates again."""
-
-    @staticmethod
-    def forward(context: Any, slope: torch.Tensor, shape: torch.Size, stride: int, changes: Changes) -> torch.Tensor:
-        context.base, context.rest, taps = slope[:1].shape, (stride, changes), torch.zeros(shape)
-        _spread(slope.contiguous().numpy(), taps.numpy(), (0,) * stride, (0,) * shape[3], True, *changes)
-        return taps
-
-    @staticmethod
-    def backward(context: Any, *slopes: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
-        return _Added.apply(torch.zeros(context.base), slopes[0], *context.rest), None, None, None
+def _linked(source: torch.Tensor, rows: int, to: np.ndarray, of: np.ndarray, factors: np.ndarray) -> torch.Tensor:
+    return _Linked.apply(torch.zeros(1, source.shape[1]), source, rows, to, of, factors)
 
 
-def added(base: torch.Tensor, weight: torch.Tensor, stride: int, changes: Changes) -> torch.Tensor:
-    """The images' convolution, with no padding, from the background's."""
-    return _Added.apply(base.permute(0, 2, 3, 1), weight.permute(1, 2, 3, 0), stride, changes).permute(0, 3, 1, 2)
+def _as_rows(image: torch.Tensor) -> torch.Tensor:
+    return image[0].flatten(1).T.contiguous()
+
+
+def convolved(base: torch.Tensor, layers: Sequence[Any], scale: float, changes: Changes) -> torch.Tensor:
+    """Images through one convolution or two, each rectified. `base` is the first one's output for the background.
+
+    The changes are multiplied by `scale`. A second convolution's stride must divide its side.
+    """
+    (first, *later), images, (_, width, rows, columns) = layers, changes.images, base.shape
+    stride = later[0].stride[0] if later else 1
+    entries, cells, taps = _reach(changes.places, first.kernel_size[0], (0,) * first.stride[0], rows, columns)
+    places, counts = _number(cells, images, rows, columns, stride)
+    image, _, y, x = places.T
+    own, within, ones = np.arange(len(places), dtype=np.int32), y * columns + x, np.ones(len(places), np.float32)
+    usual = _linked(_as_rows(base), len(places), own, within, ones)
+    by_taps = _linked(first.weight.flatten(1).T, len(places), cells, taps, changes.sizes[entries] * np.float32(scale))
+    change, base = (usual + by_taps).relu_() - usual.relu(), base.relu()
+
+    if later and len(places) * torch.get_num_threads() < _MOST_CELLS * images * rows * columns:
+        (second,), later = later, []
+        side, (_, width, rows, columns) = second.kernel_size[0], (base := second(base)).shape
+        span, (entries, to, taps) = side // stride, _reach(places, side, (0,) * stride, rows, columns)
+        by_offset = second.weight.unflatten(3, (span, stride)).unflatten(2, (span, stride)).permute(3, 5, 1, 2, 4, 0)
+        matrices = by_offset.flatten(3).flatten(0, 1)
+        change = torch.cat([part @ own for part, own in zip(change.split(counts.tolist()), matrices, strict=True)])
+        tap = np.arange(side**2, dtype=np.int32)
+        of = entries * span**2 + (tap // side // stride * span + tap % side // stride)[taps]
+    else:
+        to, of = image * (rows * columns) + within, own
+    out = _Linked.apply(_as_rows(base), change.view(-1, width), images * rows * columns, to, of, np.ones(len(to), "f"))
+    out = out.view(images, rows, columns, width).permute(0, 3, 1, 2)
+    return (later[0](out) if later else out).relu()

@@ -10,6 +10,7 @@ import copy
 import functools
 import importlib
 import importlib.util
+import inspect
 import linecache
 import os
 import re
@@ -25,6 +26,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+import annotationlib
 import psutil
 
 from .errors import UserError, suggest
@@ -289,6 +291,11 @@ def load(reference: str) -> Any:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
         raise UserError(f"{short(place)} has no '{name}'.{suggest(name, vars(module))}") from None
+
+
+def signature(function: Any) -> inspect.Signature:
+    """With its annotations as text: they may name what the user imports only for a type checker."""
+    return inspect.signature(function, annotation_format=annotationlib.Format.STRING)
 
 
 def is_object(value: Any) -> bool:

@@ -1,6 +1,5 @@
 """A user's `torch.nn.Module` as a network's trunk."""
 
-import inspect
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,7 @@ class OwnTrunk(nn.Module):
             raise UserError(f"network.trunk={name} must be a class, or a function that makes a module.")
         arguments = code.load_arguments(settings.trunk_args)
         try:
-            first = next(iter(inspect.signature(kind).parameters), None)
+            first = next(iter(code.signature(kind).parameters), None)
             takes_space = first not in (None, *arguments) and getattr(kind, "__init__") is not nn.Module.__init__  # noqa: B009
             self.module = kind(*[_shown_space(observations)] * takes_space, **arguments)
         except Exception as error:

@@ -1,7 +1,7 @@
 """The settings that every run has. An algorithm's module adds its own. The reference is made from their docstrings."""
 
 import reprlib
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
     BaseModel,
@@ -26,7 +26,6 @@ Call = str | Annotated[dict[str, Arguments], Field(min_length=1, max_length=1)] 
 
 PREFERENCES, PERSON, SYNTHETIC = "preferences", "person", "synthetic"
 
-Model = TypeVar("Model", bound=BaseModel)
 
 # What other libraries, or other algorithms, call our settings.
 OTHER_NAMES = {
@@ -44,7 +43,7 @@ def other_name(key: str, known: list[str]) -> str:
     return next((f" Here that is '{name}'." for name in OTHER_NAMES.get(key, ()) if name in known), "")
 
 
-def validated(model: type[Model], tree: dict[str, Any], flat: dict[str, Any] | None = None) -> Model:
+def validated[Model: BaseModel](model: type[Model], tree: dict[str, Any], flat: dict[str, Any] | None = None) -> Model:
     """`flat` has the settings as the user wrote them, if that was by dotted keys."""
     try:
         return model.model_validate(tree)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -75,27 +75,32 @@ class Planes(nn.Module):
         return x if self.scale == 1 else x.mul_(self.scale)
 
 
-class Stem(Convolution):
-    """The first convolution of a stack of frames. It takes them as they are stored, or standardised."""
+class Stem(nn.Module):
+    """The first one or two convolutions of a stack of frames, which it takes as they are stored, or standardised."""
 
-    def __init__(self, planes: Planes, *shape: Any) -> None:
-        super().__init__(*shape)
-        self.planes = planes
+    def __init__(self, planes: Planes, layers: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.planes, self.layers = planes, nn.ModuleList(layers)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        first, *later = cast(list[Any], self.layers)
         if not x.is_cpu or torch.compiler.is_exporting():
-            return super().forward(self.planes(x))
+            return self._rest(first(self.planes(x)), later)
         from . import changes, pixels  # import Numba
 
-        stride, scale, rounded = self.stride[0], self.planes.scale, torch.is_autocast_enabled("cpu")
+        scale, rounded = self.planes.scale, torch.is_autocast_enabled("cpu")
         if not rounded and len(x) >= _FEWEST_ALIKE and (found := changes.from_background(x)):
-            return changes.added(super().forward(self.planes(found[0])), self.weight * scale, stride, found[1])
-        if rounded and x.dtype == torch.uint8 and math.gcd(stride, self.kernel_size[0], *x.shape[2:]) == stride == 4:
+            return changes.convolved(first(self.planes(found[0])), [first, *later], scale, found[1])
+        if rounded and x.dtype == torch.uint8 and first.stride[0] == math.gcd(4, *first.kernel_size, *x.shape[2:]) == 4:
             # Each 4 × 4 patch becomes channels: oneDNN works out the gradient of many sooner than that of four.
-            patches = (self.weight * scale).unflatten(3, (-1, 4)).unflatten(2, (-1, 4))
+            patches = (first.weight * scale).unflatten(3, (-1, 4)).unflatten(2, (-1, 4))
             patches = patches.permute(0, 2, 4, 1, 3, 5).flatten(3).permute(0, 3, 1, 2)
-            return nn.functional.conv2d(pixels.folded(x), patches, self.bias)
-        return super().forward(self.planes(x))
+            return self._rest(nn.functional.conv2d(pixels.folded(x), patches, first.bias), later)
+        return self._rest(first(self.planes(x)), later)
+
+    @staticmethod
+    def _rest(x: torch.Tensor, later: list[Any]) -> torch.Tensor:
+        return (later[0](x.relu_()) if later else x).relu_()
 
 
 class FlattenPlanes(nn.Module):
@@ -162,14 +167,13 @@ def _convolutional(settings: NetworkSettings, image: Array, scale: float) -> tup
     layers: list[nn.Module] = [planes := Planes(image, scale)]
     if settings.kind == "cnn":
         for outputs, kernel, stride in settings.convolutions:
-            if len(layers) == 1 and image.stacked:
-                layers = [nn.Identity(), Stem(planes, channels, outputs, kernel, stride)]  # numbered as in any other
-            else:
-                layers.append(Convolution(channels, outputs, kernel, stride))
-            layers.append(nn.ReLU(inplace=True))
+            layers += [Convolution(channels, outputs, kernel, stride), nn.ReLU(inplace=True)]
             channels, rows, columns = outputs, (rows - kernel) // stride + 1, (columns - kernel) // stride + 1
             if min(rows, columns) < 1:
                 raise UserError(f"network.convolutions leave nothing of an image of shape {image.shape}.")
+        if image.stacked and settings.convolutions:
+            count = 1 + any(kernel % stride == 0 for _, kernel, stride in settings.convolutions[1:2])
+            layers[: 1 + 2 * count] = [Stem(planes, layers[1::2][:count])]
     else:
         width = settings.width
         layers += [Tower(lambda inputs: _normed_convolution(inputs, width, 3), channels, width, settings.blocks)]

@@ -56,6 +56,8 @@ class Recipe:
             return Recipe(settings, None)
         if env_id in gymnasium.registry:
             return Recipe(settings, gymnasium.registry[env_id])
+        if versions := [spec for spec in gymnasium.registry.values() if spec.id == f"{env_id}-v{spec.version}"]:
+            return Recipe(settings, max(versions, key=lambda spec: spec.version or 0))
         if place:
             hint = suggest(env_id, [*vars(code.load_module(place)), *gymnasium.registry])
             raise UserError(f"{code.short(place)} neither defines nor registers '{env_id}'.{hint}")
@@ -101,7 +103,7 @@ class Recipe:
             raise UserError(
                 f"env={self.name} must be a class, or a function that makes an environment: each copy is made anew."
             )
-        parameters = inspect.signature(maker).parameters
+        parameters = code.signature(maker).parameters
         named = [p for p in parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         if film and "render_mode" in parameters:
             arguments |= {"render_mode": "rgb_array"}

@@ -1,6 +1,6 @@
 # From the repository's root:  docker build -f k8s/Dockerfile -t REGISTRY/offbook:cpu .
 # For a GPU:                   add --build-arg TORCH_INDEX= , which takes PyPI's CUDA build
-FROM python:3.11-slim
+FROM python:3.14-slim
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ARG EXTRAS=
 # KubeRay's probes use wget.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,9 +41,6 @@ class OnPolicySettings(RunSettings):
     learning_rate: PositiveFloat = 1e-3
     adam_epsilon: PositiveFloat = 1e-5
     max_grad_norm: PositiveFloat | None = 0.5
-
-
-Own = TypeVar("Own", bound=OnPolicySettings)
 
 
 def defaults(spaces: Spaces) -> dict[str, Any]:
@@ -151,7 +148,7 @@ class RewardScale:
         self._returns = Moments(**state)
 
 
-class PolicyGradient(Generic[Own]):
+class PolicyGradient[Own: OnPolicySettings]:
     """All of such an algorithm but its `update`."""
 
     replay = None

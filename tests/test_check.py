@@ -61,7 +61,7 @@ def brief(monkeypatch):
     monkeypatch.setattr("offbook.envs.checking.STEPS", 500)
 
 
-@pytest.mark.parametrize("env", [Sound, "CartPole-v1", "Taxi-v3", "Blackjack-v1", "Pendulum-v1", "ALE/Pong-v5"])
+@pytest.mark.parametrize("env", [Sound, "CartPole-v1", "Taxi-v4", "Blackjack-v1", "Pendulum-v1", "ALE/Pong-v5"])
 def test_a_sound_environment_gets_no_warning_and_a_speed(env):
     facts, warnings = check({"env": env})
     assert warnings == [] and "steps a second" in facts["speed"] and "fits" in facts["ppo"]
@@ -117,6 +117,6 @@ def test_a_broken_contract_is_an_error(changes, message):
 
 def test_the_command_keeps_an_environments_prints_out_of_its_json(tmp_path):
     (tmp_path / "mine.py").write_text("import gymnasium\nprint('hello')\ndef make(name): return gymnasium.make(name)")
-    result = command("check", "mine.py:make", "env_args.name=Taxi-v3", "--json", cwd=tmp_path)
+    result = command("check", "mine.py:make", "env_args.name=Taxi-v4", "--json", cwd=tmp_path)
     facts = json.loads(result.stdout)["facts"]
     assert facts["actions"] == "Discrete(6), with masks" and facts["numbers in info"].startswith("prob")

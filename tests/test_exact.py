@@ -37,7 +37,7 @@ def linear_programme(table, gamma):
     return optimize.linprog(np.ones(len(table)), sparse.csr_array(np.array(rows)), bounds, bounds=(None, None)).x
 
 
-@pytest.mark.parametrize("name", ["Taxi-v3", "FrozenLake-v1", "FrozenLake8x8-v1", "CliffWalking-v1"])
+@pytest.mark.parametrize("name", ["Taxi-v4", "FrozenLake-v1", "FrozenLake8x8-v1", "CliffWalking-v1"])
 def test_every_iteration_agrees_with_a_linear_programme_and_its_policy_earns_the_values(name):
     model, optimum = model_from_env(name), linear_programme(gymnasium.make(name).unwrapped.P, 0.99)
     for solve in SOLVERS:
@@ -190,7 +190,7 @@ class Stale(FrozenLakeEnv):
         (lambda: Model(0, 0, 1, -1, 0), "next_state -1"),
         (lambda: Model(0, 0, 1, 10**12, 0), "at most"),
         (lambda: model_from_env("CartPole-v1"), "has no model"),
-        (lambda: model_from_env(gymnasium.make("Taxi-v3", fickle_passenger=True)), "rules change"),
+        (lambda: model_from_env(gymnasium.make("Taxi-v4", fickle_passenger=True)), "rules change"),
         (lambda: model_from_env(gymnasium.wrappers.TransformReward(FrozenLakeEnv(), lambda r: 9 * r)), "wrapped in"),
         (lambda: model_from_env(Stale(pays=2)), "led to state .* with reward 2"),
         (lambda: model_from_env(Stale(pays=0)), "other odds"),
@@ -199,8 +199,8 @@ class Stale(FrozenLakeEnv):
         (lambda: Model([0, 1, 1], [0, 0, 1], 1, 1, 1, shown=[0, 0]), "same legal actions"),
         (lambda: tabular.evaluate_policy(textbook_model("cliff"), lambda state: 4), "has the action 4"),
         (lambda: tabular.evaluate_policy(textbook_model("cliff"), np.ones((48, 4))), "in state 0 sum to 4"),
-        (lambda: tabular.evaluate_policy(model_from_env("Taxi-v3"), np.full(500, 5)), "where it is illegal"),
-        (lambda: tabular.value_iteration(gymnasium.make("Taxi-v3")), "needs a Model"),
+        (lambda: tabular.evaluate_policy(model_from_env("Taxi-v4"), np.full(500, 5)), "where it is illegal"),
+        (lambda: tabular.value_iteration(gymnasium.make("Taxi-v4")), "needs a Model"),
     ],
 )
 def test_a_mistake_is_named(make, message):

@@ -79,7 +79,7 @@ def test_the_average_reward_is_the_chains_exact_gain(run):
     assert 1.5 < gain <= 1.8 and trained.summary["average_reward"] == pytest.approx(gain, abs=0.04)
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "Taxi-v3"])
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "Taxi-v4"])
 def test_trpos_step_is_the_one_that_an_explicit_fisher_matrix_gives(env):
     small = {"envs": 2, "rollout": 16, "network": {"hidden": [] if "Taxi" in env else [3]}, "cg_iterations": 200}
     rig = Rig(env=env, algorithm="trpo", max_kl=1e-3, **small).rounds(2)

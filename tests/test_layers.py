@@ -93,7 +93,7 @@ def test_stacked_frames_in_bfloat16_give_nearly_the_outputs_and_gradients_of_flo
     frames, found = torch.randint(256, (32, *observations.shape), dtype=torch.uint8), []
     for precision in ("float32", "bfloat16"):
         outputs = network.place(CPU, precision)(frames)
-        found.append([outputs, *torch.autograd.grad(outputs.sum(), network.trunk[1].weight)])
+        found.append([outputs, *torch.autograd.grad(outputs.sum(), network.trunk[0].layers[0].weight)])
     inference = Inference(network.architecture, CPU, "bfloat16")
     for _ in range(2):
         inference.load(network.state_dict())
@@ -103,24 +103,37 @@ def test_stacked_frames_in_bfloat16_give_nearly_the_outputs_and_gradients_of_flo
 
 
 @pytest.mark.parametrize("standardised", [False, True])
-@pytest.mark.parametrize(("kernel", "stride", "changed"), [(8, 4, 0.002), (6, 3, 0.002), (3, 4, 0.002), (6, 3, 0.5)])
-def test_frames_that_share_a_background_have_the_plain_convolution_and_gradients(standardised, kernel, stride, changed):
+@pytest.mark.parametrize(
+    ("convolutions", "changed"),
+    [
+        (((12, 8, 4), (12, 4, 2)), 0.0005),
+        (((12, 8, 4), (12, 4, 2)), 0.01),
+        (((12, 8, 4), (12, 4, 2)), 0),
+        (((12, 3, 4), (12, 2, 2)), 0.002),
+        (((12, 6, 4),), 0.002),
+        (((12, 8, 4), (12, 4, 2)), 0.5),
+    ],
+)
+def test_frames_that_share_a_background_have_the_plain_convolutions_and_gradients(standardised, convolutions, changed):
     observations = Observations(shape=(3, 32, 43), dtype="uint8", stacked=True)
-    settings = NetworkSettings(kind="cnn", convolutions=((12, kernel, stride),), hidden=())
+    settings = NetworkSettings(kind="cnn", convolutions=convolutions, hidden=())
     spaces = Spaces(observations=observations, actions=ACTIONS["choice"])
     torch.manual_seed(0)
     network = Network(Architecture(spaces=spaces, network=settings, head="q", normalise=standardised))
     noise = torch.randint(256, (9, *observations.shape), dtype=torch.uint8)
     frames = noise.where(torch.rand(noise.shape) < changed, noise[0])
-    frames[1, :, -1, -1], frames[2, :, 0, 0] = 7, 9
+    if changed:
+        frames[1, :, -1, -1], frames[2, :, 0, 0] = 7, 9
     if standardised:
         network.normaliser.include(noise[:, 0].numpy())
         frames = network.normaliser([frames])[0]
-    stem, found = network.place(CPU, "float32").trunk[1], []
-    plain = torch.nn.functional.conv2d(frames / (1 if standardised else 255), stem.weight, stem.bias, stride)
-    probe = torch.randn_like(plain, requires_grad=True)
+    stem, plain, found = network.place(CPU, "float32").trunk[0], frames / (1 if standardised else 255), []
+    for layer in stem.layers:
+        plain = torch.nn.functional.conv2d(plain, layer.weight, layer.bias, layer.stride).relu()
+    probe, weights = torch.randn_like(plain, requires_grad=True), list(stem.parameters())
     for y in (stem(frames), plain):
-        gradients = torch.autograd.grad(y, [stem.weight, stem.bias], probe, create_graph=True)
-        found.append([y, *gradients, *torch.autograd.grad((gradients[0] * stem.weight.detach()).sum(), probe)])
+        gradients = torch.autograd.grad(y, weights, probe, create_graph=True)
+        along = sum((gradient * weight.detach()).sum() for gradient, weight in zip(gradients, weights, strict=True))
+        found.append([y, *gradients, *torch.autograd.grad(along, probe)])  # the last is how TRPO uses it
     assert (from_background(frames) is None) == (changed > 0.1)
     torch.testing.assert_close(*found, atol=2e-4, rtol=1e-4)

@@ -18,6 +18,8 @@ from rig import Rig, command, contents, weights_of
 from offbook.actors import load_policy
 from offbook.cluster import Callback, evaluate, export, record, resume, sources, train
 from offbook.core.errors import RunError, UserError
+from offbook.core.settings import EnvSettings
+from offbook.envs.recipes import Recipe
 from offbook.learner.algorithms import ALGORITHMS, source_of
 
 TINY = {"algorithm": "ppo", "envs": 2, "rollout": 8, "epochs": 1}
@@ -99,6 +101,18 @@ def test_a_file_in_a_package_or_with_a_librarys_name_is_imported_as_it_should_be
     inside = run(env="sim/world.py:World", steps=16, **TINY)
     assert inside.summary["episode_return"] == 6 and (inside.path / "code/1/sim/deep/pay.py").exists()
     assert run(env="random.py:World", steps=16, **TINY).summary["episode_return"] == 3
+
+
+def test_an_annotation_may_name_what_only_a_type_checker_imports(project, run):
+    Path("typed.py").write_text("from world import World\ndef make(config: EnvContext, pay: Money = 1): return World()")
+    assert run(env="typed.py:make", steps=16, **TINY).summary["env_steps"] == 16
+
+
+def test_an_id_with_no_version_is_the_newest(monkeypatch):
+    for version in (2, 10):
+        spec = gymnasium.envs.registration.EnvSpec(f"Versioned-v{version}", "nowhere:Env")
+        monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    assert Recipe.find(EnvSettings(env="Versioned")).spec.version == 10
 
 
 def test_a_path_in_a_settings_file_is_from_that_file(project, monkeypatch, tmp_path):

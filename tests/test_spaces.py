@@ -221,7 +221,7 @@ def test_no_illegal_action_is_played_however_the_mask_is_spelled(run, quick, spe
 
 
 def test_a_policy_that_was_trained_with_masks_does_not_act_without_one(run):
-    policy = load_policy(run(env="Taxi-v3", algorithm="ppo", steps=1, rollout=4))
+    policy = load_policy(run(env="Taxi-v4", algorithm="ppo", steps=1, rollout=4))
     with pytest.raises(UserError, match="needs `legal`"):
         policy.act(0)
     assert policy.act(0, np.eye(6)[4]) == 4

@@ -134,7 +134,7 @@ def test_each_monte_carlo_control_plays_blackjack_nearly_at_its_best(settings):
     assert model.start @ tabular.evaluate_policy(model, learned.policy) > -0.0431 - 0.005
 
 
-@pytest.mark.parametrize("name", ["Taxi-v3", "FrozenLake-v1", "FrozenLake8x8-v1"])
+@pytest.mark.parametrize("name", ["Taxi-v4", "FrozenLake-v1", "FrozenLake8x8-v1"])
 @pytest.mark.parametrize("learn", [tabular.q_learning, tabular.dyna_q, tabular.q_planning])
 def test_control_with_default_settings_comes_within_two_percent_of_the_optimum(name, learn):
     model, policy = model_from_env(name), learn(name, steps=1e6 if learn is tabular.dyna_q else 5e6).policy

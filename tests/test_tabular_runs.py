@@ -46,7 +46,7 @@ def test_a_run_learns_what_the_function_does_and_resuming_loses_nothing(run):
 
 def test_the_commands_solve_evaluate_and_report(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    for line in ("train env=Taxi-v3 algorithm=Value_Iteration --out best", "train taxi-q-learning --out q", "eval q"):
+    for line in ("train env=Taxi-v4 algorithm=Value_Iteration --out best", "train taxi-q-learning --out q", "eval q"):
         app(line.split(), standalone_mode=False)
     said = capsys.readouterr().out
     assert "Reached convergence" in said and said.count("6.32746, which is the optimum") == 2
@@ -55,7 +55,7 @@ def test_the_commands_solve_evaluate_and_report(tmp_path, monkeypatch, capsys):
     assert result["exact"]["return"] == pytest.approx(7.93) == pytest.approx(result["mean"], abs=2 * result["ci95"])
     app(["report", "."], standalone_mode=False)
     assert "exact_value" in Path("report.html").read_text() and len(Run(Path("q")).metrics) > 40
-    best = tabular.value_iteration(model_from_env("Taxi-v3"))
+    best = tabular.value_iteration(model_from_env("Taxi-v4"))
     assert_allclose(load_policy("best").value(np.arange(500)), best.values)
 
 

@@ -67,7 +67,7 @@ def make_game(settings: EnvSettings | str) -> Game:
 
         makers: list[Callable[..., Game]] = [in_a_row.connect4, go.Go, othello.Othello, in_a_row.tictactoe]
         maker = makers[GAMES.index(name)]
-        known = inspect.signature(maker).parameters
+        known = code.signature(maker).parameters
         for unknown in arguments.keys() - known.keys():
             raise UserError(
                 f"{name} has no env_args.{unknown}.{suggest(unknown, known)} It has: {', '.join(known) or 'none'}."
