@@ -18,7 +18,7 @@ from ..core.devices import choose_device
 from ..core.errors import UserError, notice, suggest
 from ..core.networks import Architecture, Network
 from ..core.plans import Plan
-from ..core.settings import EnvSettings, Model, RunSettings, other_name, validated
+from ..core.settings import EnvSettings, RunSettings, other_name, validated
 from ..core.snapshots import Snapshot
 from ..envs.describe import check_one_hot
 from ..envs.tasks import Task, find_task
@@ -77,7 +77,7 @@ def _is_dictionary(model: type[BaseModel], name: str) -> bool:
     return name in model.model_fields and isinstance(model.model_fields[name].default, dict)
 
 
-def validate(model: type[Model], flat: Flat) -> Model:
+def validate[Model: BaseModel](model: type[Model], flat: Flat) -> Model:
     """Keys that the model lacks are left out."""
     tree = nest({key: value for key, value in flat.items() if key.partition(".")[0] in model.model_fields})
     return validated(model, tree | {key: [tree[key]] for key in ["log_info"] if isinstance(tree.get(key), str)}, flat)

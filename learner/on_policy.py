@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from ..core.chunks import Chunk, Columns
+from ..core.dense import quickest
 from ..core.devices import to_device
 from ..core.errors import UserError
 from ..core.networks import Architecture, Network
@@ -157,6 +159,11 @@ class PolicyGradient[Own: OnPolicySettings]:
         self.settings, self.network, self.optimiser, self.rng = settings, network, optimiser, rng
         self.distribution, self.scale = prepare(network), RewardScale(settings, network)
         self.waiting: list[Columns] = []
+
+    @cached_property
+    def outputs(self) -> Callable[[torch.Tensor], torch.Tensor]:
+        """The network's call, in its quickest form."""
+        return quickest(self.network)
 
     def add(self, chunk: Chunk) -> None:
         self.waiting.append(chunk.columns)

@@ -1,6 +1,5 @@
 """Board games: compiled ones, a user's class, and OpenSpiel's."""
 
-import inspect
 from collections.abc import Callable
 
 import gymnasium

@@ -5,7 +5,6 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from ...core.dense import quickest
 from ...core.errors import UserError
 from ...core.networks import Network
 from ...core.packing import load_weights
@@ -45,7 +44,6 @@ def plan(settings: Settings, spaces: Spaces) -> Plan:
 class Algorithm(PolicyGradient[Settings]):
     def __init__(self, settings: Settings, network: Network, optimiser: Adam, rng: np.random.Generator) -> None:
         super().__init__(settings, network, optimiser, rng)
-        self._forward = quickest(network)
         self.average = 0.0  # reward, in the environment's units
         self.q: Network | None = None
         if settings.all_actions:  # it learns Q less the critic's value, which leaves the gradient as it is
@@ -58,7 +56,7 @@ class Algorithm(PolicyGradient[Settings]):
         settings, steps = self.settings, self.take()
         advantage, target = self._differential(steps) if settings.objective == "average" else self._discounted(steps)
         observations, action = steps.observations(), steps.tensor(steps["action"])
-        policy, value = split(self._forward(observations))
+        policy, value = split(self.outputs(observations))
         policy = self.distribution.of(policy, steps.legal)
         if self.q is None:
             policy_loss = -(self.distribution.log_prob(policy, action) * steps.tensor(advantage)).mean()

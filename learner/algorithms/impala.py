@@ -40,13 +40,13 @@ class Algorithm(PolicyGradient[Settings]):
         if not self.waiting:
             return 0, {}
         settings, steps = self.settings, self.take()
-        policy, value = split(self.network(steps.observations()))
+        policy, value = split(self.outputs(steps.observations()))
         policy = self.distribution.of(policy, steps.legal)
         log_prob = self.distribution.log_prob(policy, steps.tensor(steps["action"]))
 
         # The values are the learner's own, and only those after a sequence's last step need another pass.
         with torch.no_grad():
-            tails = self.network(steps.observations(steps.tensor(steps.before[~steps.goes_on] + 1)))[:, -1]
+            tails = self.outputs(steps.observations(steps.tensor(steps.before[~steps.goes_on] + 1)))[:, -1]
             now, values = torch.stack([log_prob, value]).cpu().numpy()
         next_values = np.roll(values, -1)
         next_values[~steps.goes_on] = tails.cpu().numpy()

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from ...core.dense import quickest
 from ...core.networks import Architecture, Network
 from ...core.plans import Plan
 from ...core.settings import Fraction, Width
@@ -61,7 +60,7 @@ def plan(settings: Settings, spaces: Spaces) -> Plan:
 class Algorithm(PolicyGradient[Settings]):
     def __init__(self, settings: Settings, network: Network, optimiser: Adam, rng: np.random.Generator) -> None:
         super().__init__(settings, network, optimiser, rng)
-        self._forward, self._step = quickest(network), network.graphed(self._gradient_step)
+        self._step = network.graphed(self._gradient_step)
 
     def update(self, progress: float | None) -> tuple[int, Metrics]:
         settings, steps = self.settings, self.take()
@@ -104,7 +103,7 @@ class Algorithm(PolicyGradient[Settings]):
         recalled: tuple[torch.Tensor, torch.Tensor] | None = None,
     ) -> torch.Tensor:
         settings, (old_log_prob, advantage, target) = self.settings, scalars.unbind(1)
-        policy, value = split(self.network.unrolled(observation, *recalled) if recalled else self._forward(observation))
+        policy, value = split(self.network.unrolled(observation, *recalled) if recalled else self.outputs(observation))
         policy = self.distribution.of(policy, legal)
 
         # A ratio that overflows would turn the weights to NaN.

@@ -36,7 +36,7 @@ class Algorithm(PolicyGradient[Settings]):
         advantage, returns = steps.advantages(self.scale.rewards(steps, discount), discount, lam=1)
         weight = {"none": returns, "mean": returns - returns.mean(), "value": advantage}[settings.baseline]
 
-        policy, value = split(self.network(steps.observations()))
+        policy, value = split(self.outputs(steps.observations()))
         policy = self.distribution.of(policy, steps.legal)
         policy_loss = -(self.distribution.log_prob(policy, steps.tensor(steps["action"])) * steps.tensor(weight)).mean()
         loss, metrics = total_loss(
