@@ -1,6 +1,9 @@
 """Times offbook and its peers in turn, on the same cores (Linux). The peers are installed in `.venv-peers`.
 
 usage: compare.py [ROW ...] [--repeats N]
+
+With no rows, it runs those that have a target. cpprb has no build for a Python past 3.12: set CPPRB_PYTHON if that
+is not `python3.12`.
 """
 
 import argparse
@@ -22,6 +25,7 @@ from offbook.core.devices import uses_bfloat16
 
 HERE = Path(__file__).resolve().parent
 PEERS = Path(os.environ.get("PEERS_VENV", HERE.parent / ".venv-peers")) / "bin/python"
+CPPRB = PEERS.parents[1] / "cpprb/bin/python"
 BFLOAT16 = uses_bfloat16(torch.device("cpu"), "auto")
 PONG_SECONDS, SEARCH_SECONDS, CONTROL_SECONDS = 20, 3, 3
 WITH_RLLIB = "cartpole-ppo", "cartpole-dqn"
@@ -45,6 +49,10 @@ def number_from(*command, one_core=False):
     return float(result.stdout.split()[-1])
 
 
+def rllib(row, seconds):
+    return partial(number_from, sys.executable, HERE / "peers/rllib_rows.py", row, seconds)
+
+
 def pong_sides(algorithm):
     def ours(*settings):
         rates = speeds.measure(HERE / f"configs/pong-{algorithm}.yaml", f"stop.seconds={PONG_SECONDS}", *settings)
@@ -52,9 +60,8 @@ def pong_sides(algorithm):
 
     peer = partial(number_from, PEERS, HERE / "peers/sb3_pong.py", algorithm, PONG_SECONDS * 2 / 3)
     sides = {"offbook, inline": ours, "offbook, through Ray": partial(ours, "actors=null")}
-    return {"Stable-Baselines3": peer}, sides | (
-        {"offbook, float32": partial(ours, "precision=float32")} if BFLOAT16 else {}
-    )
+    peers = {"Stable-Baselines3": peer} | ({"RLlib": rllib("pong-ppo", PONG_SECONDS / 2)} if algorithm == "ppo" else {})
+    return peers, sides | ({"offbook, float32": partial(ours, "precision=float32")} if BFLOAT16 else {})
 
 
 def search_sides(network):
@@ -84,15 +91,21 @@ def control_sides(row):
     if row.startswith("halfcheetah") or row in WITH_RLLIB:
         peers["SBX"] = partial(peer, "sbx", row, 1, CONTROL_SECONDS)
     if row in WITH_RLLIB:
-        peers["RLlib"] = partial(number_from, sys.executable, HERE / "peers/rllib_control.py", row, CONTROL_SECONDS)
+        peers["RLlib"] = rllib(row, CONTROL_SECONDS)
     rounded = BFLOAT16 and row.startswith("halfcheetah")
-    return peers, {"offbook": ours} | ({"offbook, float32": partial(ours, "precision=float32")} if rounded else {})
+    sides = {"offbook": ours} | ({"offbook, through Ray": partial(ours, "actors=null")} if row in WITH_RLLIB else {})
+    return peers, sides | ({"offbook, float32": partial(ours, "precision=float32")} if rounded else {})
 
 
 def sampling_sides():
+    install(CPPRB, os.environ.get("CPPRB_PYTHON", "python3.12"), "cpprb==11.0.0")
     run = partial(number_from, one_core=True)
-    peers = {"cpprb, compressed": partial(run, PEERS, HERE / "peers/cpprb_sampling.py", SEARCH_SECONDS)}
+    peers = {"cpprb, compressed": partial(run, CPPRB, HERE / "peers/cpprb_sampling.py", SEARCH_SECONDS)}
     return peers, {"offbook": partial(run, sys.executable, HERE / "sampling.py", SEARCH_SECONDS)}
+
+
+def redis_sides():
+    return {}, {"offbook": partial(number_from, sys.executable, HERE / "crowd.py", "--seconds", 10)}
 
 
 def solving_sides():
@@ -112,14 +125,41 @@ def solving_sides():
 
 ROWS = {f"pong-{name}": partial(pong_sides, name) for name in STEPS_PER_UPDATE}
 ROWS |= {f"search-{name}": partial(search_sides, name) for name in NETWORKS}
-ROWS |= {"search-muzero": muzero_sides, "sampling": sampling_sides, "cartpole-solved": solving_sides}
+ROWS |= {
+    "search-muzero": muzero_sides,
+    "sampling": sampling_sides,
+    "redis": redis_sides,
+    "cartpole-solved": solving_sides,
+}
 ROWS |= {name: partial(control_sides, name) for name in CONTROL}
 
 
-def install_peers():
-    if not PEERS.exists():
-        subprocess.run([sys.executable, "-m", "venv", PEERS.parent.parent], check=True)
-    subprocess.run([PEERS, "-m", "pip", "install", "-qqr", HERE / "peers/requirements.txt"], check=True)
+# The least ratio to each peer whose name begins so. With no peer it is the figure itself.
+TARGETS = {
+    "pong-ppo": {"": 3 if BFLOAT16 else 1.7},
+    "pong-dqn": {"": 3 if BFLOAT16 else 2},
+    "cartpole-ppo": {"SBX": 2, "RLlib": 10},
+    "cartpole-dqn": {"SBX": 1},
+    **{f"search-{name}": {"mctx": 2} for name in NETWORKS},
+    "sampling": {"cpprb": 2},
+    "redis": {"offbook": 250_000},
+    "cartpole-solved": {"": 1},
+}
+
+
+def install(python, maker, *wanted):
+    if not python.exists():
+        subprocess.run([maker, "-m", "venv", python.parents[1]], check=True)
+    subprocess.run([python, "-m", "pip", "install", "-qq", *wanted], check=True)
+
+
+def install_peers(*more):
+    install(PEERS, sys.executable, "-r", HERE / "peers/requirements.txt", *more)
+
+
+def verdict(row, name, figure):
+    least = next((least for begins, least in TARGETS.get(row, {}).items() if name.startswith(begins)), None)
+    return "" if least is None else f"{least:,}: {'met' if figure >= least else 'short'}"
 
 
 def main():
@@ -132,16 +172,19 @@ def main():
     install_peers()
 
     print(f"{len(os.sched_getaffinity(0))} cores, {'with' if BFLOAT16 else 'no'} native bfloat16\n")
-    print("| Work | Who | A second: median (range) | To the best peer |\n|---|---|---|---|")
-    for row in arguments.rows or ROWS:
+    print("| Work | Who | A second: median (range) | offbook's ratio to it | Target |\n|---|---|---|---|---|")
+    for row in arguments.rows or TARGETS:
         peers, ours = ROWS[row]()
-        turns = [{name: measure() for name, measure in (peers | ours).items()} for _ in range(arguments.repeats)]
+        turns = [{name: measure() for name, measure in (ours | peers).items()} for _ in range(arguments.repeats)]
         rates = {name: [turn[name] for turn in turns] for name in turns[0]}
-        best = max(statistics.median(rates[name]) for name in peers)
+        own = statistics.median(next(iter(rates.values())))
         for name, values in rates.items():
             median = statistics.median(values)
-            spread = f"{min(values):,.0f} to {max(values):,.0f}"
-            print(f"| {row} | {name} | {median:,.0f} ({spread}) | {median / best:.2f} × |", flush=True)
+            judged = f"{own / median:.2f} | {verdict(row, name, own / median)}" if name in peers else " | "
+            judged += "" if peers else verdict(row, name, own)
+            print(
+                f"| {row} | {name} | {median:,.0f} ({min(values):,.0f} to {max(values):,.0f}) | {judged} |", flush=True
+            )
 
 
 if __name__ == "__main__":

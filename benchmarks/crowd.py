@@ -108,7 +108,7 @@ def main():
         sent, fetched, simulating = map(sum, zip(*ray.get(calls), strict=True))
         assert sent == len(taken) == steps / ROLLOUT / COPIES, "chunks were lost"
         size = sum(len(body) for _, body in samples) / len(samples) / ROLLOUT / COPIES
-        print(f"{steps / took:,.0f} steps a second, at {size:.0f} bytes each. All {sent:,} chunks arrived, once.")
+        print(f"All {sent:,} chunks arrived, once, at {size:.0f} bytes a step")
         print(f"{fetched / took:.0f} fetches of {len(worker.learner.snapshot().encode()) / 1e6:.1f} MB a second")
         for name, spent in (
             ("simulation", simulating),
@@ -116,6 +116,7 @@ def main():
             ("store", sum(server.cpu_times()[:2]) - served),
         ):
             print(f"The {name} spent {1e6 * spent / sent:.0f} µs of processor time on a chunk")
+        print(f"Steps a second: {steps / took:.0f}")
 
 
 if __name__ == "__main__":

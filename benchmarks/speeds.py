@@ -7,28 +7,31 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 OFFBOOK = [sys.executable, "-c", "from offbook.cli.main import main; main()"]
+COUNTS = "env_steps", "updates", "simulations"
 
 
 def measure(*words):
-    """Steps, updates and simulations a second."""
+    """Steps, updates and simulations a second, the seconds `around` the training, and the share spent `saving`.
+
+    That share is of a run with a checkpoint every minute.
+    """
     with tempfile.TemporaryDirectory() as run:
+        began = time.perf_counter()
         subprocess.run([*OFFBOOK, "train", *map(str, words), "--out", run], check=True, stdout=subprocess.DEVNULL)
+        took = time.perf_counter() - began
         rows = [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
     last = rows[-1]
-    first = next(
-        row for row in rows if (row["updates"] or not last["updates"]) and row["seconds"] >= last["seconds"] / 3
-    )
-    counts = [count for count in ("env_steps", "updates", "simulations") if count in last]
-    return {count: (last[count] - first[count]) / (last["seconds"] - first["seconds"]) for count in counts}
+    steady = [row for row in rows if (row["updates"] or not last["updates"]) and row["seconds"] >= last["seconds"] / 3]
+    first = steady[0] if steady[1:] else dict.fromkeys(last, 0)
+    rates = {n: (last[n] - first[n]) / (last["seconds"] - first["seconds"]) for n in COUNTS if n in last}
+    return rates | {"around": took - last["seconds"], "saving": last["time/checkpoints"] / max(60, last["seconds"])}
 
 
 if __name__ == "__main__":
     for case in sys.argv[1:]:
-        print(
-            f"{case}:",
-            ", ".join(f"{rate:,.0f} {count}/s" for count, rate in measure(*case.split()).items()),
-            flush=True,
-        )
+        found = measure(*case.split())
+        print(f"{case}:", ", ".join(f"{found[n]:,.0f} {n}/s" for n in COUNTS if n in found), flush=True)

@@ -8,6 +8,7 @@ import itertools
 import json
 import math
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -163,7 +164,7 @@ def run(sweep: Sweep | None, path: Path, resume: bool, parallel: int | None, tel
         left = {name: flat for name, flat in trials.items() if "score" not in _result(path, name)}
         for name in left:  # a trial that failed gets another try
             (path / RESULTS / f"{name}.json").unlink(missing_ok=True)
-        done = itertools.count(len(trials) - len(left) + 1)
+        done = iter(range(len(trials) - len(left) + 1, sys.maxsize))  # Tune pickles it, which a count would not allow
         parallel = min(parallel or usable_cores(), len(left))
         tell(f"Sweep in {path}: {len(sweep.variants)} settings × {len(sweep.seeds)} seeds, {len(left)} trials to run")
         if not left:

@@ -1,6 +1,7 @@
 """A small dense network outside torch. Calls are nearly all that it costs, and torch's cost several times as much."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ _MOST_FEATURES = 512
 SHARED_PRODUCT = 1 << 24  # multiplications in a layer's product, from which torch gains by a second thread
 
 Tapes = list[list[np.ndarray]]
-Backward = Callable[[torch.Tensor], list[torch.Tensor]]
+Backward = Callable[[Any], list[Any]]  # for `Adam.apply`
 
 
 def is_dense(network: Network) -> bool:
@@ -112,7 +113,7 @@ class Compiled(Dense):
             parts.append(tape[-1][:, : len(layer[0])].copy())
         return self._outputs(parts), tapes
 
-    def gradients(self, tapes: Tapes, of_outputs: np.ndarray) -> list[torch.Tensor]:
+    def gradients(self, tapes: Tapes, of_outputs: np.ndarray) -> list[np.ndarray]:
         """Of its `parameters`."""
         found, slopes = list[np.ndarray](), [of_outputs]
         if self._head == "dueling":
@@ -127,29 +128,38 @@ class Compiled(Dense):
                 weight, _, kind = layers[depth]
                 slope, of_weight, of_bias = self._backward(tape[depth], tape[depth + 1], slope, weight, kind, depth > 0)
                 found[:0] = of_weight, of_bias
-        found += [] if self._log_std is None else [of_outputs[:, self._size : -1].sum(0)]
-        return list(map(torch.from_numpy, found))
+        return found if self._log_std is None else [*found, of_outputs[:, self._size : -1].sum(0)]
 
 
 def _compiled(network: Network) -> Compiled | None:
     return Compiled(network) if network.device.type == "cpu" and is_dense(network) else None
 
 
-def with_gradients(network: Network) -> Callable[[torch.Tensor], tuple[torch.Tensor, Backward]]:
-    """The quickest call of a `q` or `dueling` network.
+class ByHand:
+    """The quickest call of a `q` or `dueling` network, for a loss that brings its own derivative."""
 
-    It gives the outputs, and a function from their gradient to that of each parameter that is trained, for one use.
-    """
-    dense, trained = _compiled(network), [held for held in network.parameters() if held.requires_grad]
+    def __init__(self, network: Network) -> None:
+        self._network, self._dense = network, _compiled(network)
+        self._trained = [held for held in network.parameters() if held.requires_grad]
 
-    def call(seen: torch.Tensor) -> tuple[torch.Tensor, Backward]:
-        if dense and dense.suits(len(seen)):
-            found, tapes = dense.forward(seen.numpy())
-            return torch.from_numpy(found), lambda slope: dense.gradients(tapes, slope.numpy())
-        outputs = network(seen)
-        return outputs.detach(), lambda slope: [*torch.autograd.grad(outputs, trained, slope, materialize_grads=True)]
+    def batches(self, count: int, *columns: torch.Tensor) -> Iterator[tuple[Any, ...]]:
+        """Equal parts of the columns: NumPy's arrays where those are quicker, and otherwise tensors."""
+        quick = self._dense and self._dense.suits(len(columns[0]) // count)
+        parts = (column.unflatten(0, (count, -1)) for column in columns)
+        return zip(*(part.numpy() if quick else part for part in parts), strict=True)
 
-    return call
+    def __call__(self, seen: Any) -> tuple[Any, Backward]:
+        """The outputs for a batch, and a function, for one use, from their gradient to the trained parameters'."""
+        if self._dense and isinstance(seen, np.ndarray):
+            found, tapes = self._dense.forward(seen)
+            return found, partial(self._dense.gradients, tapes)
+        outputs = self._network(seen)
+        return outputs.detach(), lambda slope: [
+            *torch.autograd.grad(outputs, self._trained, slope, materialize_grads=True)
+        ]
+
+    def outputs(self, seen: torch.Tensor) -> torch.Tensor:
+        return torch.as_tensor(self(*next(self.batches(1, seen)))[0])
 
 
 class _Differentiable(torch.autograd.Function):
@@ -160,7 +170,7 @@ class _Differentiable(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        return None, None, *context.dense.gradients(context.tapes, gradients[0].numpy())
+        return None, None, *map(torch.from_numpy, context.dense.gradients(context.tapes, gradients[0].numpy()))
 
 
 def quickest(network: Network) -> Callable[[torch.Tensor], torch.Tensor]:

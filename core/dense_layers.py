@@ -86,6 +86,15 @@ def forward(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, kind: int) -> n
 
 
 @_compiled
+def _live(slope: np.ndarray, units: int) -> np.ndarray:
+    bits, words = np.zeros(units, np.uint32), slope.view(np.uint32)
+    for sample in range(len(slope)):
+        for unit in range(units):
+            bits[unit] |= words[sample, unit] & np.uint32(0x7FFFFFFF)  # all but the sign
+    return np.nonzero(bits)[0]
+
+
+@_compiled
 def backward(
     x: np.ndarray, y: np.ndarray, slope: np.ndarray, weight: np.ndarray, kind: int, inner: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -97,16 +106,18 @@ def backward(
     of_x, of_weight = _zeros(len(x) * inner, inputs), _zeros(outputs, inputs)
     of_bias = np.zeros(outputs, np.float32)
     for first in range(0, len(x), _BLOCK):
-        block, sizes = slope[first : first + _BLOCK], np.zeros(outputs, np.float32)
+        block = slope[first : first + _BLOCK]
         for sample in range(len(block)):
             row, made = block[sample], y[first + sample]
-            for unit in range(outputs):
-                own, out = row[unit], made[unit]
-                row[unit] = own - own * out * out if kind == 2 else np.float32(0) if kind == 1 and out <= 0 else own
+            if kind == 1:
+                for unit in range(outputs):
+                    row[unit] *= np.float32(not made[unit] <= 0)
+            elif kind == 2:
+                for unit in range(outputs):
+                    row[unit] -= row[unit] * made[unit] * made[unit]
             for unit in range(outputs):
                 of_bias[unit] += row[unit]
-                sizes[unit] += abs(row[unit])
-        live, samples = np.nonzero(sizes)[0], np.arange(len(block))
+        live, samples = _live(block, outputs), np.arange(len(block))
         _add_product(of_weight, block.T, x[first : first + _BLOCK, :inputs], live, samples)
         if inner:
             _add_product(of_x[first:], block, weight, samples, live)

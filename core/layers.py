@@ -23,7 +23,15 @@ def _product(
 ) -> torch.Tensor:
     """left @ right.T + bias, on the CPU."""
     if _ONEDNN and left.shape[0] * right.numel() >= _LARGE_PRODUCT and not torch.is_grad_enabled():
-        return torch.ops.mkldnn._linear_pointwise(left, right, bias, "relu" if relu else "none", [], "")
+        if (
+            bias is None
+            or left.dtype != torch.float32
+            or 16 * len(left) > len(right)
+            or right.numel() < _LARGE_PRODUCT // 2
+        ):
+            return torch.ops.mkldnn._linear_pointwise(left, right, bias, "relu" if relu else "none", [], "")
+        y = _product(right, left).T.contiguous().add_(bias)  # it rearranges the right side, so that is the few rows
+        return y.relu_() if relu else y
     y = nn.functional.linear(left, right, bias)
     return y.relu_() if relu else y
 

@@ -18,6 +18,8 @@ from .errors import UserError
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Width = Annotated[int, Field(ge=1, le=65_536)]
+BatchSize = Annotated[int, Field(ge=2, le=65_536)]
+Capacity = Annotated[int, Field(ge=1, lt=2**31)]
 Copies = Annotated[int, Field(ge=1, le=65_536)]
 Precision = Literal["auto", "float32", "bfloat16"]
 Arguments = dict[str, Any]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat
 
 from ..core.chunks import Chunk
 from ..core.devices import to_device
@@ -13,42 +13,26 @@ from ..core.errors import UserError
 from ..core.networks import Architecture, Network
 from ..core.packing import load_weights
 from ..core.plans import Plan
-from ..core.settings import Copies, RunSettings
+from ..core.settings import BatchSize, Capacity, Copies
 from ..core.spaces import Spaces
 from .replay import rows_in_2_gb
-from .trajectories import Trajectories, replay_plan
+from .trajectories import ReplaySettings, Trajectories, replay_plan
 
 
-class ContinuousSettings(RunSettings):
-    FIXED = (*RunSettings.FIXED, "normalise_observations", "normalise_rewards", "replay_capacity", "critics")
+class ContinuousSettings(ReplaySettings):
+    FIXED = (*ReplaySettings.FIXED, "normalise_rewards", "critics")
 
     envs: Copies = 4
-    """Copies of the environment, in the whole run"""
     rollout: Copies = 16
-    """Steps of each copy in a chunk"""
-    batch_size: int = Field(256, ge=2, le=65_536)
-    """Steps in an update"""
-    prefetch: int = Field(8, ge=1, le=64)
-    """Batches that are drawn, and given their targets, together"""
+    batch_size: BatchSize = 256
     replay_ratio: PositiveFloat = 256
-    """How often a step is sampled, on average. With batches of 256, 256 is an update for each step"""
-    replay_capacity: int = Field(1_000_000, ge=1, lt=2**31)
-    """Rows: steps, and each episode's first frames. The default is at most what fits in 2 GB"""
-    learning_starts: NonNegativeInt = 1000
-    """Steps, of random actions, before the first update"""
-    broadcast_every: PositiveInt = 32
-    """Updates between snapshots"""
+    replay_capacity: Capacity = 1_000_000
     critics: int = Field(2, ge=1, le=32)
     """A target takes the least of their values"""
     tau: float = Field(0.005, gt=0, le=1)
     """The share of the way that target networks move, for each update"""
-    n_step: int = Field(1, ge=1, le=1000)
-    """Rewards in a target"""
-    normalise_observations: bool = False
-    """By each element's mean and deviation in the replay at the first update, clipped to ±10"""
     normalise_rewards: bool = True
     """Those far from 1 in size are brought near it, by a factor that is fixed at the first update"""
-    learning_rate: PositiveFloat = 1e-3
 
 
 def defaults(spaces: Spaces) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from pydantic import Field, PositiveFloat
 
 from ..core.errors import UserError
 from ..core.plans import Plan
-from ..core.settings import LogSettings
+from ..core.settings import BatchSize, Capacity, LogSettings
 from ..core.spaces import Spaces
 from . import on_policy
 from .replay import replay_bytes
@@ -18,9 +18,9 @@ _COPIES = 16  # for evaluation
 class ImitationSettings(LogSettings):
     FIXED = (*LogSettings.FIXED, "separate_value", "normalise_observations", "replay_capacity")
 
-    batch_size: int = Field(128, ge=2, le=65_536)
+    batch_size: BatchSize = 128
     """Steps in an update"""
-    replay_capacity: int = Field(1, ge=1, lt=2**31)
+    replay_capacity: Capacity = 1
     """Rows. It is set to what the demonstrations need"""
     separate_value: bool = True
     """The value has a trunk of its own"""

@@ -2,6 +2,8 @@
 
 import copy
 import math
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -67,6 +69,7 @@ class Adam:
     def part(self, parameters: list[nn.Parameter]) -> "Adam":
         """An optimiser of these parameters alone. Its schedule and its state stay with this one."""
         part, wanted = copy.copy(self), set(map(id, parameters))
+        vars(part).pop("_small_step", None)
         places = [index for index, parameter in enumerate(self._parameters) if id(parameter) in wanted]
         part._parameters, part._mean, part._square = (
             [held[index] for index in places] for held in (self._parameters, self._mean, self._square)
@@ -91,9 +94,23 @@ class Adam:
         """One gradient step."""
         self.apply(list(torch.autograd.grad(loss, self._parameters, materialize_grads=True)))
 
-    def apply(self, gradients: list[torch.Tensor]) -> None:
-        """One step, by a gradient for each parameter."""
+    @cached_property
+    def _small_step(self) -> Callable[..., None]:
+        from .small_adam import step  # imports Numba
+
+        held = self._parameters, self._mean, self._square
+        flat = (tuple(tensor.detach().view(-1).numpy() for tensor in own) for own in held)
+        return partial(step, *flat, self._count.view(1).numpy())
+
+    def apply(self, gradients: list[Any]) -> None:
+        """One step, by a gradient for each parameter: tensors or, of a small dense network, arrays."""
         settings, parameters = self._settings, self._parameters
+        if isinstance(gradients[0], np.ndarray):
+            if not self._inner:
+                constants = settings.weight_decay, settings.adam_epsilon, settings.max_grad_norm or math.inf
+                flat = tuple([gradient.ravel() for gradient in gradients])
+                return self._small_step(flat, float(self.learning_rate), *map(float, constants))
+            gradients = list(map(torch.from_numpy, gradients))
         for index, (gradient, parameter) in enumerate(zip(gradients, parameters, strict=True)):
             if gradient.stride() != parameter.stride():  # the kernel pairs elements by their place in memory
                 gradients[index] = torch.empty_like(parameter).copy_(gradient)

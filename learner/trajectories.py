@@ -5,16 +5,44 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numba import njit
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ..core.chunks import Chunk
 from ..core.errors import UserError
 from ..core.normaliser import Normaliser
 from ..core.plans import Plan
+from ..core.settings import BatchSize, Capacity, Copies, RunSettings
 from ..core.spaces import Observations, Spaces
 from . import priorities
 from .replay import Table, replay_bytes
 
 STATISTICS_FROM = 4096  # observations
+
+
+class ReplaySettings(RunSettings):
+    FIXED = (*RunSettings.FIXED, "normalise_observations", "replay_capacity")
+
+    envs: Copies = 8
+    """Copies of the environment, in the whole run"""
+    rollout: Copies = 32
+    """Steps of each copy in a chunk"""
+    batch_size: BatchSize = 128
+    """Steps in an update"""
+    prefetch: int = Field(8, ge=1, le=64)
+    """Batches that are drawn, and given their targets, together"""
+    replay_ratio: PositiveFloat = 8
+    """How often a step is sampled, on average. With batches of 32, 8 is an update every 4 steps"""
+    replay_capacity: Capacity = 100_000
+    """Rows: steps, and each episode's first frames. For large observations the default is what fits in 2 GB"""
+    learning_starts: NonNegativeInt = 1000
+    """Steps before the first update"""
+    broadcast_every: PositiveInt = 32
+    """Updates between snapshots"""
+    n_step: int = Field(1, ge=1, le=1000)
+    """Rewards in a target"""
+    normalise_observations: bool = False
+    """By each element's mean and deviation in the replay at the first update, clipped to ±10"""
+    learning_rate: PositiveFloat = 1e-3
 
 
 def is_unscaled(observations: Observations) -> bool:

@@ -160,6 +160,6 @@ def test_stacked_frames_reach_the_convolutions_scaled_or_standardised(normalise,
             / network.normaliser.blocks[0].std.uniform_(1, 50)
         ).clamp(-10, 10)
     seen = []
-    network.trunk[1].register_forward_pre_hook(lambda layer, inputs: seen.append(inputs[0].cpu()))
+    network.trunk[0].layers[0].register_forward_pre_hook(lambda layer, inputs: seen.append(inputs[0].cpu()))
     network.place(torch.device(device), "float32")(frames.to(device))
     torch.testing.assert_close(seen[0], expected)

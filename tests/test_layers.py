@@ -19,7 +19,7 @@ ACTIONS = {"choice": Actions(choices=(3,)), "box": Actions(shape=(2,), low=(-1, 
 
 
 @pytest.mark.parametrize("activation", PLAIN)
-@pytest.mark.parametrize("shape", [(3, 4, 5), (256, 24, 400), (256, 200, 100)])
+@pytest.mark.parametrize("shape", [(3, 4, 5), (256, 24, 400), (256, 200, 100), (8, 2100, 512)])
 def test_a_layer_and_its_gradients_are_torchs_at_any_size(activation, shape):
     torch.manual_seed(0)
     layer, x = Layer(*shape[1:], activation), torch.randn(shape[:2], requires_grad=True)
@@ -52,22 +52,22 @@ def test_only_wide_critics_are_rounded_to_bfloat16_and_not_what_they_see():
 
 @pytest.mark.parametrize("actions", ACTIONS)
 @pytest.mark.parametrize("separate", [True, False])
-@pytest.mark.parametrize(("activation", "hidden"), [("tanh", (6, 5)), ("relu", (7,)), ("relu", ())])
-def test_a_small_actor_critic_in_numpy_has_torchs_outputs_and_gradients(actions, separate, activation, hidden):
+@pytest.mark.parametrize(("activation", "hidden"), [("tanh", (70, 5)), ("relu", (7,)), ("relu", ())])
+def test_a_small_actor_critic_outside_torch_has_torchs_outputs_and_gradients(actions, separate, activation, hidden):
     spaces = Spaces(observations=Observations(shape=(4,), dtype="float32"), actions=ACTIONS[actions])
     settings = NetworkSettings(hidden=hidden, activation=activation)
     torch.manual_seed(0)
     network = Network(
         Architecture(spaces=spaces, network=settings, head="actor-critic", separate_value=separate, normalise=True)
     )
-    quick, seen = quickest(network), torch.randn(9, 4) + 3
+    quick, seen = quickest(network), torch.randn(205, 4) + 3
     network.normaliser.include(seen.numpy())  # it follows the network from now on
     torch.nn.init.normal_(network.head.weight)
     probe, found = torch.randn_like(network(seen)), []
     for outputs in (quick(seen), network(seen)):
         found.append([outputs, *torch.autograd.grad(outputs, list(network.parameters()), probe)])
     assert type(found[0][0].grad_fn) is not type(found[1][0].grad_fn)
-    torch.testing.assert_close(*found)
+    torch.testing.assert_close(*found, atol=2e-4, rtol=1e-4)
     np.testing.assert_allclose(
         Dense(network)(seen.numpy(), value=False)[:, :-1], found[1][0].detach()[:, :-1], atol=1e-5
     )

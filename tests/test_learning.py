@@ -1,5 +1,7 @@
 """Both environment algorithms, on probes whose values are known."""
 
+import copy
+
 import numpy as np
 import probes
 import pytest
@@ -13,6 +15,7 @@ from offbook.core.errors import RunError
 from offbook.core.inference import Inference
 from offbook.core.plans import Assignment
 from offbook.core.spaces import Actions
+from offbook.learner.algorithms.dqn import LOSSES
 
 SMALL = {"envs": 8, "rollout": 16, "learning_rate": 0.01, "network": {"hidden": [16]}}
 QUICK = {
@@ -125,6 +128,31 @@ def test_double_dqn_lets_the_online_network_choose_and_the_target_network_judge(
         network.head.weight.data[:] = 0
         network.head.bias.data[:] = torch.tensor(values)
     assert rig.rounds(2).learner.metrics()["loss"] == pytest.approx(1 + target, abs=0.01)
+
+
+@pytest.mark.parametrize("loss", ["mse", "mae", "huber"])
+@pytest.mark.parametrize(
+    ("kind", "conservative", "dueling"), [("mlp", 0, False), ("mlp", 0.7, True), ("residual-mlp", 0.7, False)]
+)
+def test_dqns_steps_by_hand_are_those_of_autograd_and_torchs_adamw(loss, kind, conservative, dueling, device):
+    given = {"loss": loss, "conservative": conservative, "dueling": dueling, "prefetch": 3, "batch_size": 200}
+    given |= {"network": {"kind": kind, "hidden": [37, 20]}, "adam_epsilon": 0.1, "weight_decay": 0.3}
+    ours = Rig(env="Acrobot-v1", device=device, **QUICK["dqn"] | given | {"max_grad_norm": 0.3}).learner
+    theirs, draw = copy.deepcopy(ours.network), torch.Generator().manual_seed(0)
+    seen, reward, weight = (torch.randn(600, *shape, generator=draw).to(device) for shape in ([6], [], []))
+    action, weight = torch.randint(3, (600, 1), generator=draw).to(device), weight.abs()
+    found = ours.algorithm._gradient_steps(seen, seen, action, torch.stack([reward, 0 * reward, weight]))
+
+    adam = torch.optim.AdamW(theirs.parameters(), 0.01, eps=0.1, weight_decay=0.3)
+    for rows in torch.arange(600).chunk(3):
+        q = (every := theirs(seen[rows])).gather(1, action[rows])[:, 0]
+        each = LOSSES[loss][0](q, reward[rows], reduction="none") + conservative * (every.logsumexp(1) - q)
+        adam.zero_grad()
+        (weight[rows] * each).mean().backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.3)
+        adam.step()
+    torch.testing.assert_close(found[2, rows], weight[rows] * each, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(list(ours.network.parameters()), list(theirs.parameters()), atol=2e-5, rtol=0)
 
 
 def test_the_target_network_stays_fixed_and_then_takes_buffers_too(device):

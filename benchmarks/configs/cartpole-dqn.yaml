@@ -13,3 +13,4 @@ double: false
 dueling: false
 prioritised: false
 n_step: 1
+prefetch: 16

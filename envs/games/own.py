@@ -83,7 +83,8 @@ def _compiled_class(kind: type, fields: tuple[tuple[str, Any], ...]) -> tuple[An
         if not name.startswith("__"):
             static = isinstance(inspect.getattr_static(kind, name), staticmethod)
             methods[name] = staticmethod(function) if static else function
-    compiled = jitclass(fields)(type(kind.__name__, (), methods | {"__init__": lambda self: None}))
+    of_a_statement = {"__firstlineno__": 0, "__static_attributes__": ()}  # which Numba counts on
+    compiled = jitclass(fields)(type(kind.__name__, (), methods | of_a_statement | {"__init__": lambda self: None}))
     return compiled, SimpleNamespace(**{name: njit(loop) for name, loop in vars(_LOOPS).items()})
 
 

@@ -20,7 +20,7 @@ from ...core.inference import Inference
 from ...core.networks import ILLEGAL, Architecture, Network
 from ...core.packing import load_weights
 from ...core.plans import Plan
-from ...core.settings import Copies, Fraction, Frozen, RunSettings
+from ...core.settings import BatchSize, Capacity, Copies, Fraction, Frozen, RunSettings
 from ...core.spaces import Spaces
 from ...envs.games import make_game
 from ..library import Library, read_library
@@ -79,9 +79,9 @@ class Settings(RunSettings):
     play: MixSettings = MixSettings()
     games: Copies = 128
     """In a round of each actor"""
-    batch_size: int = Field(256, ge=2, le=65_536)
+    batch_size: BatchSize = 256
     """Positions in an update. Stage 2 takes four times as many"""
-    replay_capacity: int = Field(1_000_000, ge=1, lt=2**31)
+    replay_capacity: Capacity = 1_000_000
     """The most positions that the value network learns from"""
     symmetries: bool = True
     """In stages 1 and 3, each sample is mirrored or turned at random, if the game has a symmetry"""

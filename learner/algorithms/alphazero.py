@@ -13,7 +13,7 @@ from ...core.devices import to_device
 from ...core.errors import UserError
 from ...core.networks import ILLEGAL, Architecture, Network
 from ...core.plans import Plan
-from ...core.settings import Copies, Fraction, RunSettings
+from ...core.settings import BatchSize, Capacity, Copies, Fraction, RunSettings
 from ...core.spaces import Spaces
 from ...envs.games import make_game
 from ..gating import Gate, GatingSettings
@@ -35,11 +35,11 @@ class Settings(RunSettings):
     self_play: SelfPlaySettings = SelfPlaySettings()
     play: PlaySettings = PlaySettings()
     gating: GatingSettings = GatingSettings()
-    batch_size: int = Field(256, ge=2, le=65_536)
+    batch_size: BatchSize = 256
     """Positions in an update"""
     replay_ratio: PositiveFloat = 3
     """How often a position is sampled, on average"""
-    replay_capacity: int = Field(1_000_000, ge=1, lt=2**31)
+    replay_capacity: Capacity = 1_000_000
     """The most positions that the window can hold"""
     window: float = Field(0.33, gt=0, le=1)
     """Batches come from this newest share of all positions so far"""

@@ -6,67 +6,44 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch.nn import functional
 
 from ...core.chunks import Chunk
-from ...core.dense import with_gradients
+from ...core.dense import ByHand
 from ...core.devices import to_device
 from ...core.errors import UserError
 from ...core.networks import Architecture, Network
 from ...core.packing import load_weights
 from ...core.plans import Plan
-from ...core.settings import Copies, Fraction, LogSettings
+from ...core.settings import Fraction, LogSettings
 from ...core.spaces import Spaces
 from ..optimiser import Adam
 from ..replay import rows_in_2_gb
-from ..trajectories import Trajectories, is_unscaled, replay_plan
+from ..trajectories import ReplaySettings, Trajectories, is_unscaled, replay_plan
 from . import Metrics
 
 # Each with its derivative by the error: autograd would take as long as the rest of a small network's update.
 LOSSES: dict[str, tuple[Any, Any]] = {
     "mse": (functional.mse_loss, lambda error: 2 * error),
-    "mae": (functional.l1_loss, torch.sign),
-    "huber": (functional.huber_loss, lambda error: error.clamp(-1, 1)),
+    "mae": (functional.l1_loss, lambda error: error.clip(-1e-20, 1e-20) * 1e20),
+    "huber": (functional.huber_loss, lambda error: error.clip(-1, 1)),
 }
 SMALLEST_ERROR = 1e-6  # so that every step keeps a chance of being replayed
 MOST_COMBINATIONS = 4096
 OPEN_ENDED_UPDATES = 100_000  # stands in for the budget in schedules, if the run has none
 
 
-class Settings(LogSettings):
+class Settings(ReplaySettings, LogSettings):
     NEEDS = ("outcomes", "rewards")
     LEAST_UPDATES = 8192
-    FIXED = (
-        *LogSettings.FIXED,
-        "dueling",
-        "normalise_observations",
-        "replay_capacity",
-        "prioritised",
-        "priority_alpha",
-        "policy",
-    )
+    FIXED = (*ReplaySettings.FIXED, *LogSettings.FIXED, "dueling", "prioritised", "priority_alpha", "policy")
 
-    envs: Copies = 8
-    """Copies of the environment, in the whole run"""
-    rollout: Copies = 32
-    """Steps of each copy in a chunk"""
-    batch_size: int = Field(128, ge=2, le=65_536)
-    """Steps in an update"""
-    prefetch: int = Field(8, ge=1, le=64)
-    """Batches that are drawn, and given their targets, together"""
-    replay_ratio: PositiveFloat = 8
-    """How often a step is sampled, on average. With batches of 32, 8 is an update every 4 steps"""
-    replay_capacity: int = Field(100_000, ge=1, lt=2**31)
-    """Rows: steps, and each episode's first frames. For images the default is what fits in 2 GB"""
-    learning_starts: NonNegativeInt = 1000
-    """Steps before the first update"""
+    n_step: int = Field(3, ge=1, le=1000)
     target_every: PositiveInt = 48
     """Updates between copies to the target network"""
     broadcast: Literal["online", "target"] = "online"
     """Which network acts, and is the saved policy"""
-    broadcast_every: PositiveInt = 32
-    """Updates between snapshots"""
     target: Literal["q-learning", "sarsa", "expected-sarsa", "monte-carlo"] = "q-learning"
     """What follows `n_step` rewards: the best action's value, the next action's, the policy's mean, or the rest"""
     policy: str | None = None
@@ -79,10 +56,6 @@ class Settings(LogSettings):
     """The online network chooses the next action, and the target network values it"""
     dueling: bool = True
     """Q is a value plus advantages"""
-    normalise_observations: bool = False
-    """By each element's mean and deviation in the replay at the first update, clipped to ±10"""
-    n_step: int = Field(3, ge=1, le=1000)
-    """Rewards in a target"""
     loss: Literal["mse", "mae", "huber"] = "huber"
     """Between Q and its target"""
     prioritised: bool = True
@@ -97,7 +70,6 @@ class Settings(LogSettings):
     """Its bottom"""
     exploration: Fraction = 0.15
     """The share of the budget over which each epsilon comes down from 1 to its rung"""
-    learning_rate: PositiveFloat = 1e-3
     max_grad_norm: PositiveFloat | None = 10
 
     @model_validator(mode="before")
@@ -158,7 +130,7 @@ class Algorithm:
         self.target = copy.deepcopy(network).eval().requires_grad_(False)
         self.replay = Trajectories(self.spaces.observations, settings.replay_capacity, network.device)
         self._updates, self._actions = 0, math.prod(self.spaces.actions.choices)
-        self._online, self._target = with_gradients(network), with_gradients(self.target)
+        self._online, self._target = ByHand(network), ByHand(self.target)
         self._steps = network.graphed(self._gradient_steps)
 
     def add(self, chunk: Chunk) -> None:
@@ -208,17 +180,15 @@ class Algorithm:
         targets = reward + discount * self._next_value(after, legal, *next_action)
         settings, (loss_of, slope_of), rows = self.settings, LOSSES[self.settings.loss], []
         width = self._actions * (2 if self.network.architecture.predicts else 1)
-        shares = weights[:, None] / settings.batch_size
-        chosen = weights.new_zeros(len(action), width).scatter_(1, action, shares)
-        batches = (column.chunk(settings.prefetch) for column in (before, targets[:, None], chosen, shares))
-        for observation, target, taken, share in zip(*batches, strict=True):
+        chosen = weights.new_zeros(len(action), width).scatter_(1, action, weights[:, None] / settings.batch_size)
+        for observation, target, taken in self._online.batches(settings.prefetch, before, targets[:, None], chosen):
             every, backward = self._online(observation)
             slope = slope_of(every - target) * taken
             if settings.conservative:
-                slope[:, : self._actions] += settings.conservative * share * every[:, : self._actions].softmax(1)
-                slope -= settings.conservative * taken
+                penalised, q, own = (torch.as_tensor(held)[:, : self._actions] for held in (slope, every, taken))
+                penalised += settings.conservative * (own.sum(1, keepdim=True) * q.softmax(1) - own)
             self.optimiser.apply(backward(slope))
-            rows.append(every)
+            rows.append(torch.as_tensor(every))
         q = (every := torch.cat(rows)).gather(1, action).squeeze(1)
         loss = loss_of(q, targets, reduction="none")
         if settings.conservative:  # Kumar and others, 2020
@@ -242,12 +212,12 @@ class Algorithm:
 
         For the other targets it is that of the action taken next or, failing that, the policy's mean.
         """
-        q, predicts = self._target(observation)[0], self.network.architecture.predicts
+        q, predicts = self._target.outputs(observation), self.network.architecture.predicts
         if predicts:
             q, chooser = q.chunk(2, dim=1)
         else:
             self.network.eval()
-            chooser = self._online(observation)[0] if self.settings.double else q
+            chooser = self._online.outputs(observation) if self.settings.double else q
             self.network.train()
         if legal is not None:
             q, chooser = q.where(legal, 0), chooser.where(legal, -1e30)  # a last observation may allow nothing

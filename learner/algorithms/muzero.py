@@ -15,7 +15,7 @@ from ...core.errors import RunError, UserError
 from ...core.inference import Inference
 from ...core.networks import Architecture, Network
 from ...core.plans import Plan
-from ...core.settings import Copies, Fraction, RunSettings
+from ...core.settings import BatchSize, Capacity, Copies, Fraction, RunSettings
 from ...core.spaces import Spaces
 from ...core.world_model import LARGEST_VALUE, ModelSettings
 from ...envs.games import make_game
@@ -47,11 +47,11 @@ class Settings(RunSettings):
     """Steps of the model that a sample trains"""
     n_step: int = Field(10, ge=1, le=1000)
     """Rewards in a value's target, before the search's value"""
-    batch_size: int = Field(128, ge=2, le=65_536)
+    batch_size: BatchSize = 128
     """Samples in an update"""
     replay_ratio: PositiveFloat = 8
     """How often a step begins a sample, on average"""
-    replay_capacity: int = Field(100_000, ge=1, lt=2**31)
+    replay_capacity: Capacity = 100_000
     """Rows: steps, and each episode's first frames"""
     window: float = Field(1.0, gt=0, le=1)
     """Samples come from this newest share of all steps so far"""

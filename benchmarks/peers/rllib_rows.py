@@ -1,6 +1,6 @@
-"""RLlib on CartPole, at the settings of `../configs`, in offbook's own environment. Prints environment steps a second.
+"""RLlib, at the settings of `../configs`, in offbook's own environment. Prints environment steps a second.
 
-usage: rllib_control.py cartpole-ppo|cartpole-dqn SECONDS
+usage: rllib_rows.py pong-ppo|cartpole-ppo|cartpole-dqn SECONDS
 """
 
 import sys
@@ -9,10 +9,30 @@ import time
 from offbook.cluster.launcher import private_ray
 
 
+def pong(_):
+    import ale_py
+    import gymnasium
+    from ray.rllib.env.wrappers.atari_wrappers import wrap_atari_for_new_api_stack
+
+    gymnasium.register_envs(ale_py)
+    return wrap_atari_for_new_api_stack(
+        gymnasium.make("ALE/Pong-v5", frameskip=1, repeat_action_probability=0), 84, 4, 4
+    )
+
+
 def configured(row):
     from ray.rllib.algorithms.dqn import DQNConfig
     from ray.rllib.algorithms.ppo import PPOConfig
+    from ray.tune import register_env
 
+    if row == "pong-ppo":
+        register_env("pong", pong)
+        config = PPOConfig().training(train_batch_size_per_learner=1024, minibatch_size=256, num_epochs=4)
+        config.env_runners(num_env_runners=0, num_envs_per_env_runner=8)
+        filters = [[32, 8, 4, "valid"], [64, 4, 2, "valid"], [64, 3, 1, "valid"]]
+        return config.rl_module(
+            model_config={"conv_filters": filters, "head_fcnet_hiddens": [512], "vf_share_layers": True}
+        )
     if row == "cartpole-ppo":
         config = PPOConfig().training(train_batch_size_per_learner=8192, minibatch_size=2048, num_epochs=4)
         config.env_runners(num_env_runners=0, num_envs_per_env_runner=64)
@@ -23,7 +43,7 @@ def configured(row):
 
 
 def main(row, seconds):
-    algorithm = configured(row).environment("CartPole-v1").build_algo()
+    algorithm = configured(row).environment("pong" if row == "pong-ppo" else "CartPole-v1").build_algo()
     steps = lambda: algorithm.train()["env_runners"]["num_env_steps_sampled_lifetime"]  # noqa: E731
     while (first := steps()) <= 1000:
         pass
