@@ -13,7 +13,7 @@ from ..core.settings import EnvSettings
 from ..envs.batch import Batch, Episode, Step, View
 from ..envs.games.own import OwnGame
 from ..envs.games.rules import typical_length
-from ..envs.tasks import EnvTask, GameTask, Task, find_task
+from ..envs.tasks import EnvTask, GameTask, Task, find_task, is_native_atari
 from .saved import SavedPolicy
 
 COPIES = 32
@@ -34,7 +34,8 @@ class Evaluator:
 
     def __init__(self, task: Task, episodes: int, workers: int, first: int, threads: int = 1) -> None:
         self._task, self._episodes = task, episodes
-        indices = range(first, first + min(COPIES, episodes, workers))
+        emulated = isinstance(task, EnvTask) and is_native_atari(task.recipe)  # its copies hold nothing scarce
+        indices = range(first, first + min(COPIES, episodes, COPIES if emulated else workers))
         self._batch = task.make(indices, workers, threads, LONGEST_EPISODE) if isinstance(task, EnvTask) else None
 
     def play(
@@ -97,7 +98,12 @@ def play_episodes(
     played: list[Episode] = []
     view, state = batch.start(rng), None
     while len(played) < episodes:
-        actions, state = policy.act_on_stored(*view, rng if sample or policy.draws else None, state)
+        chance = rng if sample or policy.draws else None
+        if owed.all() or state is not None or view.legal is not None or not batch.spaces.observations.has_image:
+            actions, state = policy.act_on_stored(*view, chance, state)
+        else:  # one long episode can outlast the others many times over. They repeat their last action
+            actions = actions.copy()
+            actions[owed > 0] = policy.act_on_stored(*view.pick(owed > 0), chance, None)[0]
         step = batch.step(actions)
         if watch is not None:
             watch(view, actions, step, owed > 0)

@@ -26,7 +26,7 @@ TRAINING = {
         "env=MountainCar-v0",
         "env=ALE/Breakout-v5 rollout=32",
         f"env={TASKS}:Robot rollout=32",
-        f"env={TASKS}:slow",
+        f"env={TASKS}:slow rollout=8",
     ],
     "a2c": ["env=MountainCar-v0", "env=ALE/Qbert-v5"],
     "impala": ["env=MountainCar-v0", "env=ALE/SpaceInvaders-v5"],
@@ -35,7 +35,7 @@ TRAINING = {
     "ddpg": ["env=MountainCarContinuous-v0", "env=Humanoid-v5"],
     "td3": ["env=MountainCarContinuous-v0", "env=Humanoid-v5"],
     "sac": ["env=MountainCarContinuous-v0", "env=Humanoid-v5"],
-    "alphazero": ["env=go env_args.size=5", "env=go env_args.size=19"],
+    "alphazero": ["env=go env_args.size=5", "env=go env_args.size=19 max_episode_steps=30"],
     "muzero": ["env=MountainCar-v0", "env=othello"],
 }
 # In order, in one folder. Those that begin with + only prepare for the next.
@@ -56,7 +56,7 @@ train env=FrozenLake8x8-v1 algorithm=q-learning stop.env_steps=10_000_000 --out 
 resume million stop.env_steps=1_010_000
 +train {ATARI} algorithm=dqn {FILL} stop.env_steps=30_000 --out atari
 resume atari stop.env_steps=30_300
-eval atari --episodes 10
+eval atari --episodes 10 max_episode_steps=2000
 report ten-weeks --out long.html
 report ten-weeks --out long.csv
 +train env=connect4 algorithm=alphazero actors=0 stop.env_steps=100 --out game

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ..core.loading import libraries
 from .options import BrowserOption, DeviceOption, JsonOption, PortOption, RunArgument
 
 app = typer.Typer()
@@ -24,8 +25,9 @@ def analyze(
     as_json: JsonOption = False,
 ) -> None:
     """Give a game agent's move, value and policy for each position in a file."""
-    from ..actors import analysis, load_policy
-    from .messages import describe_analysis
+    with libraries():
+        from ..actors import analysis, load_policy
+        from .messages import describe_analysis
 
     output = sys.stdout
     with redirect_stdout(sys.stderr):  # a game may print
@@ -53,9 +55,10 @@ def arena(
     offbook arena runs/go runs/go,simulations=0 --record games.sgf
     offbook arena rollouts:100 random env=othello
     """
-    from ..cluster import config, sources, tournament
-    from ..core.settings import EnvSettings
-    from .messages import describe_match, describe_ratings
+    with libraries():
+        from ..cluster import config, sources, tournament
+        from ..core.settings import EnvSettings
+        from .messages import describe_match, describe_ratings
 
     named = [word for word in words if re.match(r"[^,:]*=", word) and not Path(word.partition(",")[0]).exists()]
     config.check_known(changes := sources.parse_overrides(named), EnvSettings, "the game")
@@ -79,12 +82,13 @@ def play(
     device: DeviceOption = "cpu",
 ) -> None:
     """Play against a game agent, in a browser."""
-    from ..actors import load_policy
-    from ..core.code import short
-    from ..core.devices import set_threads
-    from ..envs.trial import blamed
-    from .play import serving
-    from .serving import announce
+    with libraries():
+        from ..actors import load_policy
+        from ..core.code import short
+        from ..core.devices import set_threads
+        from ..envs.trial import blamed
+        from .play import serving
+        from .serving import announce
 
     set_threads(1)  # a few leaves at a time are too little work to share
     policy = load_policy(run, device)
@@ -105,9 +109,10 @@ def gtp(
     device: DeviceOption = "cpu",
 ) -> None:
     """Be a Go engine: speak the Go Text Protocol on standard input and output."""
-    from ..actors import load_policy
-    from ..actors.gtp import Engine
-    from ..core.devices import set_threads
+    with libraries():
+        from ..actors import load_policy
+        from ..actors.gtp import Engine
+        from ..core.devices import set_threads
 
     set_threads(1)
     lines = (line.decode(errors="replace") for line in sys.stdin.buffer)

@@ -16,6 +16,7 @@ import typer
 
 from ..configs import presets
 from ..core.errors import RunError, UserError
+from ..core.loading import libraries
 from . import games
 from .options import (
     BrowserOption,
@@ -52,8 +53,9 @@ def check(
 
     It takes env_args.NAME=VALUE, wrappers and max_episode_steps, as train does.
     """
-    from ..cluster import checking, sources
-    from ..core.settings import EnvSettings
+    with libraries():
+        from ..cluster import checking, sources
+        from ..core.settings import EnvSettings
 
     flat = sources.parse_overrides(settings or [])
     if env.lower().endswith((".yaml", ".yml")) or env in presets():
@@ -86,7 +88,8 @@ def train(
     offbook train env=Acrobot-v1 algorithm=ppo stop.env_steps=200_000
     offbook train env=my_env.py:MyEnv env_args.size=8 algorithm=dqn
     """
-    from ..cluster import api
+    with libraries():
+        from ..cluster import api
 
     source, overrides = _source_and_settings(words)
     _watch(lambda progress: api.launch(source, overrides, out, resume, progress))
@@ -105,7 +108,8 @@ def resume(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")], settings: SettingsArgument = None
 ) -> None:
     """Continue a run from its newest checkpoint, with any settings changed."""
-    from ..cluster import api, sources
+    with libraries():
+        from ..cluster import api, sources
 
     overrides = sources.parse_overrides(settings or [])
     _watch(lambda progress: api.relaunch(run, overrides, progress))
@@ -170,9 +174,10 @@ def evaluate(
 
     Settings change the environment: env, env_args.NAME, wrappers, max_episode_steps, log_info.
     """
-    from ..cluster import config, sources, using
-    from ..core.settings import EnvSettings
-    from .messages import describe_evaluation
+    with libraries():
+        from ..cluster import config, sources, using
+        from ..core.settings import EnvSettings
+        from .messages import describe_evaluation
 
     config.check_known(changes := sources.parse_overrides(settings or []), EnvSettings, "the environment")
     options: dict[str, Any] = {"simulations": simulations, "seed": seed, "sample": sample, "device": device}
@@ -197,9 +202,10 @@ def record(
 
     Settings change the environment, as they do for eval.
     """
-    from ..cluster import config, sources, using
-    from ..core.settings import EnvSettings
-    from .messages import describe_evaluation
+    with libraries():
+        from ..cluster import config, sources, using
+        from ..core.settings import EnvSettings
+        from .messages import describe_evaluation
 
     config.check_known(changes := sources.parse_overrides(settings or []), EnvSettings, "the environment")
     options: dict[str, Any] = {"seed": seed, "sample": sample, "rewards": rewards, "device": device}
@@ -231,7 +237,8 @@ def export(
     format: Annotated[str, typer.Option(metavar="onnx|rllib")] = "onnx",
 ) -> None:
     """Write a policy for use elsewhere, with its normalisation, masks and action scaling inside."""
-    from ..cluster import using
+    with libraries():
+        from ..cluster import using
 
     description = using.export(run, out, format)
     print(f"Wrote {out}\n{description}")

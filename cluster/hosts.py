@@ -3,6 +3,7 @@
 This module imports no torch, so that a host can say at once that it has found a node.
 """
 
+import importlib
 import os
 import sys
 import time
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple, TextIO
 import psutil
 
 from ..core.code import Code
+from ..core.loading import libraries
 from .stores import MemoryStore
 
 MOST_PRINTED = 256 << 10  # bytes of the user's prints that a worker passes on
@@ -64,6 +66,8 @@ class Host:
 
     def prepare(self, code: Code, home: str | None) -> None:
         """Before the job arrives, which may hold the user's classes."""
+        with libraries():
+            importlib.import_module(".workers", __package__)
         self._code, self._for_life = code, ExitStack()
         self._for_life.enter_context(code.active())
         if home is not None:
@@ -102,7 +106,12 @@ class Evaluator(Host):
 
 
 class ReplayService(MemoryStore):
-    hello = Host.hello
+    def __init__(self) -> None:
+        """Its process is started before the log's position is known."""
+
+    def begin(self, position: int) -> Whereabouts:
+        super().__init__(position)
+        return Host.hello(self)  # type: ignore[arg-type]
 
     def __repr__(self) -> str:
         return "replay service"

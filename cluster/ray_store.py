@@ -48,17 +48,23 @@ class RayService:
     def __init__(self, site: Site, callers: int, weight_bytes: int) -> None:
         self._site, self._patience = site, ANSWER_SECONDS + weight_bytes / _BYTES_A_SECOND
         self._where: Whereabouts | None = None
-        self._handle: Any = None
         self.callers = callers  # that may be blocked in it at once
+        self._handle = self._spawn()  # while the learner is starting
+
+    def _spawn(self) -> Any:
+        options = self._site.beside_the_driver() | {"max_concurrency": self.callers}
+        self._fresh_for = self.callers
+        return self._site.spawn(ReplayService, "replay", {}, **options)
 
     def renew(self, position: int) -> RemoteStore:
-        self.close()
-        options = self._site.beside_the_driver() | {"max_concurrency": self.callers}
-        self._handle = self._site.spawn(ReplayService, "replay", {}, position, **options)
-        self._where = RemoteStore(self._handle, _START_SECONDS)._call("hello")
+        if self._fresh_for != self.callers:
+            self.close()
+            self._handle = self._spawn()
+        self._fresh_for = 0
+        self._where = RemoteStore(self._handle, _START_SECONDS)._call("begin", position)
         return RemoteStore(self._handle, self._patience)
 
     def close(self) -> None:
         if self._handle is not None:
             self._site.kill(self._handle, self._where)
-        self._handle = self._where = None
+        self._handle, self._where, self._fresh_for = None, None, 0

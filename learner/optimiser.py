@@ -13,6 +13,7 @@ from torch import nn
 from ..core.settings import RunSettings
 
 _MOMENTUM = 0.9
+_SMALL = 1 << 16  # weights in a layer, up to which the calls cost more than a second thread would gain
 
 
 def orthogonalised(matrices: torch.Tensor) -> torch.Tensor:
@@ -65,6 +66,8 @@ class Adam:
         self._rate = torch.tensor(settings.learning_rate, device=device)
         self.learning_rate = settings.learning_rate
         self._parts: list[Adam] = []
+        plain = device.type == "cpu" and not (self._inner or settings.network.trunk)
+        self._small = plain and all(p.is_contiguous() and p.numel() <= _SMALL for p in self._parameters)
 
     def part(self, parameters: list[nn.Parameter]) -> "Adam":
         """An optimiser of these parameters alone. Its schedule and its state stay with this one."""
@@ -103,14 +106,13 @@ class Adam:
         return partial(step, *flat, self._count.view(1).numpy())
 
     def apply(self, gradients: list[Any]) -> None:
-        """One step, by a gradient for each parameter: tensors or, of a small dense network, arrays."""
+        """One step, by a gradient for each parameter: a tensor or, on the CPU, an array."""
         settings, parameters = self._settings, self._parameters
-        if isinstance(gradients[0], np.ndarray):
-            if not self._inner:
-                constants = settings.weight_decay, settings.adam_epsilon, settings.max_grad_norm or math.inf
-                flat = tuple([gradient.ravel() for gradient in gradients])
-                return self._small_step(flat, float(self.learning_rate), *map(float, constants))
-            gradients = list(map(torch.from_numpy, gradients))
+        if self._small:
+            constants = self.learning_rate, settings.weight_decay, settings.adam_epsilon, settings.max_grad_norm
+            flat = tuple([(held if type(held) is np.ndarray else held.numpy()).ravel() for held in gradients])
+            return self._small_step(flat, *(math.inf if value is None else float(value) for value in constants))
+        gradients = list(map(torch.as_tensor, gradients))
         for index, (gradient, parameter) in enumerate(zip(gradients, parameters, strict=True)):
             if gradient.stride() != parameter.stride():  # the kernel pairs elements by their place in memory
                 gradients[index] = torch.empty_like(parameter).copy_(gradient)

@@ -1,4 +1,4 @@
-"""`optimiser.Adam`'s step, compiled, for gradients that are NumPy's. torch's calls would take three times as long."""
+"""`optimiser.Adam`'s step, compiled, for small networks on the CPU. torch's calls would take three times as long."""
 
 import numpy as np
 from numba import njit

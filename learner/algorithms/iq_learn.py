@@ -36,7 +36,7 @@ class Algorithm(bc.Algorithm):
         self, before: torch.Tensor, action: torch.Tensor, after: torch.Tensor, discount: torch.Tensor
     ) -> torch.Tensor:
         """The demonstrations' reward is to be high, beside the policy's own return, which telescopes over them."""
-        now, then = self.network(torch.cat([before, after])).chunk(2)
+        now, then = self._forward(torch.cat([before, after])).chunk(2)
         q, ahead = now[:, -1] + self.settings.temperature * self.judged(now, action), discount * then[:, -1]
         reward, own_return = q - ahead, now[:, -1] - ahead
         return (own_return - reward + self.settings.regularisation * reward.square()).mean()
