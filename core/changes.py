@@ -11,11 +11,10 @@ import numpy as np
 import torch
 from numba import njit
 
-from .tiles import add_tile
+from .links import Links, linked
 
 _MOST = 0.13  # of the pixels, above which the whole convolution is quicker on one thread
 _MOST_CELLS = 0.8  # and the same share of the first convolution's outputs, for the second
-_ONCE = np.zeros(1, np.int64)
 
 
 class Changes(NamedTuple):
@@ -117,38 +116,46 @@ def _number(cells: np.ndarray, images: int, rows: int, columns: int, stride: int
     return places[:count], counts
 
 
-@njit(cache=True)
-def _add_rows(
-    out: np.ndarray, source: np.ndarray, to: np.ndarray, of: np.ndarray, factors: np.ndarray, width: tuple[int, ...]
-) -> None:
-    for link in range(len(to)):
-        add_tile(out, ((to[link] * len(width), link),), (factors, 0), (source, of[link] * len(width), 0), _ONCE, width)
+class _Cells(NamedTuple):
+    """The outputs of a convolution at which images differ from the background."""
+
+    places: np.ndarray  # [cells, 4], as those of `Changes`, with 0 for the channel
+    counts: np.ndarray  # [stride × stride]: see `_number`
+    changes: torch.Tensor  # [cells, channels]
 
 
-class _Linked(torch.autograd.Function):
-    """Of `start` [rows, width], repeated to this many rows: for each link, row `to` += factor × source[of]."""
-
-    @staticmethod
-    def forward(context: Any, start: torch.Tensor, source: torch.Tensor, rows: int, *links: Any) -> torch.Tensor:
-        to, of, factors = links
-        context.start, context.back = start.shape, (len(source), of, to, factors)
-        out = torch.empty(rows, width := source.shape[1])
-        out.view(rows // len(start), len(start), width).copy_(start)
-        _add_rows(out.numpy(), source.contiguous().numpy(), to, of, factors, (0,) * width)
-        return out
-
-    @staticmethod
-    def backward(context: Any, *slopes: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        of_start = slopes[0].reshape(-1, *context.start).sum(0) if context.needs_input_grad[0] else None
-        return of_start, _linked(slopes[0], *context.back), None, None, None, None
+def _as_rows(base: torch.Tensor) -> torch.Tensor:
+    return base[0].flatten(1).T.contiguous()
 
 
-def _linked(source: torch.Tensor, rows: int, to: np.ndarray, of: np.ndarray, factors: np.ndarray) -> torch.Tensor:
-    return _Linked.apply(torch.zeros(1, source.shape[1]), source, rows, to, of, factors)
+def _as_images(base: torch.Tensor, images: int, changes: torch.Tensor, links: Links) -> torch.Tensor:
+    _, width, rows, columns = base.shape
+    whole = linked(changes.view(-1, width), images * rows * columns, links, _as_rows(base))
+    return whole.view(images, rows, columns, width).permute(0, 3, 1, 2)
 
 
-def _as_rows(image: torch.Tensor) -> torch.Tensor:
-    return image[0].flatten(1).T.contiguous()
+def _through_first(layer: Any, base: torch.Tensor, scale: float, changes: Changes, next_stride: int) -> _Cells:
+    """Rectified."""
+    rows, columns = base.shape[2:]
+    entries, cells, taps = _reach(changes.places, layer.kernel_size[0], (0,) * layer.stride[0], rows, columns)
+    places, counts = _number(cells, changes.images, rows, columns, next_stride)
+    own = Links.plain(np.arange(len(places), dtype=np.int32), places[:, 2] * columns + places[:, 3])
+    usual = linked(_as_rows(base), len(places), own)
+    added = linked(
+        layer.weight.flatten(1).T, len(places), Links(cells, taps, changes.sizes[entries] * np.float32(scale))
+    )
+    return _Cells(places, counts, (usual + added).relu_() - usual.relu())
+
+
+def _through_second(layer: Any, base: torch.Tensor, images: int, cells: _Cells) -> torch.Tensor:
+    """A cell meets span × span of the taps, so those with one offset from the stride share one product."""
+    side, stride, base = layer.kernel_size[0], layer.stride[0], layer(base)
+    span, (entries, to, taps) = side // stride, _reach(cells.places, side, (0,) * stride, *base.shape[2:])
+    by_offset = layer.weight.unflatten(3, (span, stride)).unflatten(2, (span, stride)).permute(3, 5, 1, 2, 4, 0)
+    pairs = zip(cells.changes.split(cells.counts.tolist()), by_offset.flatten(3).flatten(0, 1), strict=True)
+    down, across = np.divmod(np.arange(side**2, dtype=np.int32), side)
+    of = entries * span**2 + (down // stride * span + across // stride)[taps]
+    return _as_images(base, images, torch.cat([part @ matrix for part, matrix in pairs]), Links.plain(to, of))
 
 
 def convolved(base: torch.Tensor, layers: Sequence[Any], scale: float, changes: Changes) -> torch.Tensor:
@@ -156,27 +163,11 @@ def convolved(base: torch.Tensor, layers: Sequence[Any], scale: float, changes: 
 
     The changes are multiplied by `scale`. A second convolution's stride must divide its side.
     """
-    (first, *later), images, (_, width, rows, columns) = layers, changes.images, base.shape
-    stride = later[0].stride[0] if later else 1
-    entries, cells, taps = _reach(changes.places, first.kernel_size[0], (0,) * first.stride[0], rows, columns)
-    places, counts = _number(cells, images, rows, columns, stride)
-    image, _, y, x = places.T
-    own, within, ones = np.arange(len(places), dtype=np.int32), y * columns + x, np.ones(len(places), np.float32)
-    usual = _linked(_as_rows(base), len(places), own, within, ones)
-    by_taps = _linked(first.weight.flatten(1).T, len(places), cells, taps, changes.sizes[entries] * np.float32(scale))
-    change, base = (usual + by_taps).relu_() - usual.relu(), base.relu()
-
-    if later and len(places) * torch.get_num_threads() < _MOST_CELLS * images * rows * columns:
-        (second,), later = later, []
-        side, (_, width, rows, columns) = second.kernel_size[0], (base := second(base)).shape
-        span, (entries, to, taps) = side // stride, _reach(places, side, (0,) * stride, rows, columns)
-        by_offset = second.weight.unflatten(3, (span, stride)).unflatten(2, (span, stride)).permute(3, 5, 1, 2, 4, 0)
-        matrices = by_offset.flatten(3).flatten(0, 1)
-        change = torch.cat([part @ own for part, own in zip(change.split(counts.tolist()), matrices, strict=True)])
-        tap = np.arange(side**2, dtype=np.int32)
-        of = entries * span**2 + (tap // side // stride * span + tap % side // stride)[taps]
-    else:
-        to, of = image * (rows * columns) + within, own
-    out = _Linked.apply(_as_rows(base), change.view(-1, width), images * rows * columns, to, of, np.ones(len(to), "f"))
-    out = out.view(images, rows, columns, width).permute(0, 3, 1, 2)
-    return (later[0](out) if later else out).relu()
+    (first, *later), images, (rows, columns) = layers, changes.images, base.shape[2:]
+    cells = _through_first(first, base, scale, changes, later[0].stride[0] if later else 1)
+    if later and len(cells.places) * torch.get_num_threads() < _MOST_CELLS * images * rows * columns:
+        return _through_second(later[0], base.relu(), images, cells).relu()
+    image, _, y, x = cells.places.T
+    links = Links.plain((image * rows + y) * columns + x, np.arange(len(image), dtype=np.int32))
+    whole = _as_images(base.relu(), images, cells.changes, links)
+    return later[0](whole).relu_() if later else whole.relu()

@@ -97,7 +97,9 @@ class Compiled(Dense):
         super().__init__(network)
         self._forward, self._backward = dense_layers.forward, dense_layers.backward
         self._largest = max(held.numel() for held in network.parameters())
-        self._coded = [[(*own, dense_layers.KINDS.index(kind)) for *own, kind in layers] for layers in self._stacks]
+        self._coded: list[list[Any]] = [
+            [(*own, dense_layers.KINDS.index(kind)) for *own, kind in layers] for layers in self._stacks
+        ]
 
     def suits(self, batch: int) -> bool:
         """Whether it is quicker than torch."""
