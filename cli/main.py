@@ -128,7 +128,7 @@ def _watch(start: Callable[[Any], Any]) -> None:
         if display.run is None or not _saved_steps(display.run):
             raise
         raise RunError(f"{error}\nTo go on from the last checkpoint: {command('resume', display.run)}") from None
-    print(describe_summary(run.path, run.summary, display.resumed_at))
+    print(describe_summary(run.path, run.summary, display.resumed))
 
 
 @app.command()

@@ -59,10 +59,10 @@ def command(*words: object) -> str:
     return shlex.join([sys.argv[0] if off_the_path else "offbook", *map(str, words)])
 
 
-def describe_summary(run: Path, summary: dict[str, Any], resumed_at: int | None) -> str:
+def describe_summary(run: Path, summary: dict[str, Any], resumed: tuple[int | None, int | None] | None) -> str:
     name, value, score = score_of(summary)
     remark = "" if value is None and name != "stage" else f", {name} {score}"
-    if summary["env_steps"] == resumed_at:
+    if (summary["env_steps"], summary["updates"]) == resumed:
         remark += ". The run was at that limit already, so nothing was done"
     elif not summary["updates"]:
         remark += ". That was too soon for an update, so the policy is untrained"

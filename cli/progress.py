@@ -44,7 +44,7 @@ class Display:
         self._rows: deque[dict[str, Any]] = deque(maxlen=_RATE_ROWS)
         self._scores: list[float] = []
         self._printed_at = float("-inf")
-        self.resumed_at: int | None = None
+        self.resumed: tuple[int | None, int | None] = None, None  # its steps and updates
         self.run: Path | None = None
         self._introduced = False
         self._advice, self._advised_at = "", float("-inf")
@@ -75,8 +75,8 @@ class Display:
             if "actors" in settings.unused:
                 how = f"gamma={settings.gamma:g}, features={short(getattr(settings, 'features', ''))}"
             self._console.print(f"{work}: {how}")
-            self.run, self.resumed_at = status.run, status.resumed_at
-            origin = "the beginning" if self.resumed_at is None else f"its checkpoint at {self.resumed_at:,} steps"
+            self.run, self.resumed = status.run, (status.resumed_at, status.resumed_updates)
+            origin = "the beginning" if status.resumed_at is None else f"its checkpoint at {status.resumed_at:,} steps"
             self._console.print(f"Run: {status.run}, from {origin}")
             if settings.asks_a_person:
                 self._console.print(

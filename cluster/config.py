@@ -21,6 +21,7 @@ from ..core.plans import Plan
 from ..core.settings import EnvSettings, RunSettings, other_name, validated
 from ..core.snapshots import Snapshot
 from ..envs.describe import check_one_hot
+from ..envs.recipes import with_version
 from ..envs.tasks import Task, find_task
 from ..envs.trial import blamed
 from ..learner.algorithms import ALGORITHMS, find_algorithm
@@ -109,6 +110,7 @@ def resolve(flat: Flat, kept: Code | None = None, resumed: Checkpoint | None = N
             raise UserError(f"No {key} is named{near}. Give a preset (`offbook list`), or a name: {key}={example}.")
     if (name := flat["algorithm"].lower().replace("_", "-")) in (*ALGORITHMS, *METHODS):
         flat["algorithm"] = name
+    flat["env"] = with_version(flat["env"])  # so that the run keeps to one task
     with gathered.active():
         if name in METHODS:
             from . import tabular  # imports Numba and SciPy

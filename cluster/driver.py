@@ -43,6 +43,7 @@ class Status:
     settings: RunSettings
     device: str
     resumed_at: int | None  # the steps in the checkpoint that it began from
+    resumed_updates: int | None
     ray: Launched
     actors_for_cores: int  # how many would keep this machine busy
     metrics: dict[str, Any]
@@ -89,8 +90,9 @@ class Driver:
             self._write_config()
             self._code = kept_code.keep(path, job.code)
             facts: dict[str, Any] = {"metrics": {}, "incarnation": -1} if last is None else last.manifest
-            resumed_at, room = facts["metrics"].get("env_steps"), actors_for_cores(job.task, usable_cores())
-            self._status = Status(path, job.settings, str(job.device), resumed_at, launched, room, {})
+            steps, updates = map(facts["metrics"].get, ("env_steps", "updates"))
+            room = actors_for_cores(job.task, usable_cores())
+            self._status = Status(path, job.settings, str(job.device), steps, updates, launched, room, {})
             self._progress(self._status)
             if _is_finished(job.settings, path, facts["metrics"]):
                 return True

@@ -18,6 +18,7 @@ from ..actors.loop import Actor
 from ..actors.saved import SavedPolicy
 from ..core import chunks
 from ..core.checkpoints import LEARNER, POLICY, REWARD
+from ..core.clock import working_seconds
 from ..core.code import explain, short
 from ..core.devices import set_threads
 from ..core.errors import ActorCrash, ActorError, StoreLost, notice
@@ -279,7 +280,7 @@ class LearnerWorker:
     def working(self, after_a_pause: bool) -> Iterator[None]:
         """Around a spell of work. The run's clock does not count a pause."""
         if after_a_pause:
-            self._began = time.monotonic() - self.learner.tally.seconds
+            self._began = working_seconds() - self.learner.tally.seconds
         try:
             yield
             self._store.trim(self._cursor)
@@ -289,8 +290,12 @@ class LearnerWorker:
     def may_go_on(self, end: float, steps: float) -> bool:
         """Until a time on the monotonic clock, or until it has learned from a number of steps."""
         learner = self.learner
-        learner.tally.seconds = (now := time.monotonic()) - self._began
-        return now < end and not learner.limit_reached and (learner.tally.env_steps < steps or learner.owes_updates)
+        learner.tally.seconds = working_seconds() - self._began
+        return (
+            time.monotonic() < end
+            and not learner.limit_reached
+            and (learner.tally.env_steps < steps or learner.owes_updates)
+        )
 
     def work(self, seconds: float, steps: float, after_a_pause: bool) -> Report:
         learner, end = self.learner, time.monotonic() + seconds

@@ -1,7 +1,6 @@
 """A small dense network outside torch. Calls are nearly all that it costs, and torch's cost several times as much."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ _MOST_FEATURES = 512
 SHARED_PRODUCT = 1 << 24  # multiplications in a layer's product, from which torch gains by a second thread
 
 Tapes = list[list[np.ndarray]]
-Backward = Callable[[Any], list[Any]]  # for `Adam.apply`
 
 
 def is_dense(network: Network) -> bool:
@@ -133,35 +131,8 @@ class Compiled(Dense):
         return found if self._log_std is None else [*found, of_outputs[:, self._size : -1].sum(0)]
 
 
-def _compiled(network: Network) -> Compiled | None:
+def compiled_form(network: Network) -> Compiled | None:
     return Compiled(network) if network.device.type == "cpu" and is_dense(network) else None
-
-
-class ByHand:
-    """The quickest call of a `q` or `dueling` network, for a loss that brings its own derivative."""
-
-    def __init__(self, network: Network) -> None:
-        self._network, self._dense = network, _compiled(network)
-        self._trained = [held for held in network.parameters() if held.requires_grad]
-
-    def batches(self, count: int, *columns: torch.Tensor) -> Iterator[tuple[Any, ...]]:
-        """Equal parts of the columns: NumPy's arrays where those are quicker, and otherwise tensors."""
-        quick = self._dense and self._dense.suits(len(columns[0]) // count)
-        parts = (column.unflatten(0, (count, -1)) for column in columns)
-        return zip(*(part.numpy() if quick else part for part in parts), strict=True)
-
-    def __call__(self, seen: Any) -> tuple[Any, Backward]:
-        """The outputs for a batch, and a function, for one use, from their gradient to the trained parameters'."""
-        if self._dense and isinstance(seen, np.ndarray):
-            found, tapes = self._dense.forward(seen)
-            return found, partial(self._dense.gradients, tapes)
-        outputs = self._network(seen)
-        return outputs.detach(), lambda slope: [
-            *torch.autograd.grad(outputs, self._trained, slope, materialize_grads=True)
-        ]
-
-    def outputs(self, seen: torch.Tensor) -> torch.Tensor:
-        return torch.as_tensor(self(*next(self.batches(1, seen)))[0])
 
 
 class _Differentiable(torch.autograd.Function):
@@ -176,8 +147,8 @@ class _Differentiable(torch.autograd.Function):
 
 
 def quickest(network: Network) -> Callable[[torch.Tensor], torch.Tensor]:
-    """An `actor-critic` network's call, for a gradient that is not differentiated again."""
-    if (dense := _compiled(network)) is None:
+    """The call of a network without critics, for a gradient that is not differentiated again."""
+    if (dense := compiled_form(network)) is None:
         return network
     return lambda seen: (
         _Differentiable.apply(dense, seen, *dense.parameters) if dense.suits(len(seen)) else network(seen)

@@ -72,7 +72,7 @@ class Stop(Frozen):
     """The first limit reached ends the run."""
 
     seconds: PositiveFloat | None = None
-    """Ends the run after this much training, counted from the first step, across resumes"""
+    """Ends the run after this much training, counted from the first step, across resumes, and without compiling"""
     env_steps: PositiveInt | None = None
     """Ends the run after this many steps, of all copies together"""
     episodes: PositiveInt | None = None

@@ -28,6 +28,12 @@ for _name, _id in TEXTBOOK.items():
         gymnasium.register(_id, f"{__package__}.finite.textbook:make", max_episode_steps=_limit, kwargs={"task": _name})
 
 
+def with_version(name: str) -> str:
+    """A registered id that lacks one gets the newest."""
+    versions = [spec.version or 0 for spec in gymnasium.registry.values() if spec.id == f"{name}-v{spec.version}"]
+    return f"{name}-v{max(versions)}" if versions and name not in gymnasium.registry else name
+
+
 class EnvContext(dict[str, Any]):
     """What RLlib gives an environment. Each copy is a worker of its own, so any formula for a port gives a free one."""
 
@@ -54,10 +60,8 @@ class Recipe:
         place, _, env_id = name.rpartition(":")
         if place and hasattr(code.load_module(place), env_id.partition(".")[0]):
             return Recipe(settings, None)
-        if env_id in gymnasium.registry:
+        if (env_id := with_version(env_id)) in gymnasium.registry:
             return Recipe(settings, gymnasium.registry[env_id])
-        if versions := [spec for spec in gymnasium.registry.values() if spec.id == f"{env_id}-v{spec.version}"]:
-            return Recipe(settings, max(versions, key=lambda spec: spec.version or 0))
         if place:
             hint = suggest(env_id, [*vars(code.load_module(place)), *gymnasium.registry])
             raise UserError(f"{code.short(place)} neither defines nor registers '{env_id}'.{hint}")

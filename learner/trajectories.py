@@ -31,7 +31,7 @@ class ReplaySettings(RunSettings):
     prefetch: int = Field(8, ge=1, le=64)
     """Batches that are drawn, and given their targets, together"""
     replay_ratio: PositiveFloat = 8
-    """How often a step is sampled, on average. With batches of 32, 8 is an update every 4 steps"""
+    """How often a step is sampled, on average. A step earns this ÷ `batch_size` updates"""
     replay_capacity: Capacity = 100_000
     """Rows: steps, and each episode's first frames. For large observations the default is what fits in 2 GB"""
     learning_starts: NonNegativeInt = 1000

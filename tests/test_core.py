@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from rig import ROOT
 
 from offbook.core import chunks
+from offbook.core.clock import working_seconds
 from offbook.core.devices import Graphed
 from offbook.core.inference import Inference
 from offbook.core.networks import Architecture, Network
@@ -163,3 +165,12 @@ def test_stacked_frames_reach_the_convolutions_scaled_or_standardised(normalise,
     network.trunk[0].layers[0].register_forward_pre_hook(lambda layer, inputs: seen.append(inputs[0].cpu()))
     network.place(torch.device(device), "float32")(frames.to(device))
     torch.testing.assert_close(seen[0], expected)
+
+
+def test_a_runs_clock_stands_still_while_numba_holds_its_compiler():
+    from numba.core.compiler_lock import global_compiler_lock
+
+    began, before = time.monotonic(), working_seconds()
+    with global_compiler_lock:
+        time.sleep(0.05)
+    assert 0 <= working_seconds() - before <= time.monotonic() - began - 0.049

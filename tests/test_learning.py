@@ -15,7 +15,7 @@ from offbook.core.errors import RunError
 from offbook.core.inference import Inference
 from offbook.core.plans import Assignment
 from offbook.core.spaces import Actions
-from offbook.learner.algorithms.dqn import LOSSES
+from offbook.learner.descent import LOSSES
 
 SMALL = {"envs": 8, "rollout": 16, "learning_rate": 0.01, "network": {"hidden": [16]}}
 QUICK = {
@@ -132,9 +132,10 @@ def test_double_dqn_lets_the_online_network_choose_and_the_target_network_judge(
 
 @pytest.mark.parametrize("loss", ["mse", "mae", "huber"])
 @pytest.mark.parametrize(
-    ("kind", "conservative", "dueling"), [("mlp", 0, False), ("mlp", 0.7, True), ("residual-mlp", 0.7, False)]
+    ("kind", "conservative", "dueling"),
+    [("mlp", 0, False), ("mlp", 0, True), ("mlp", 0.7, True), ("residual-mlp", 0.7, False)],
 )
-def test_dqns_steps_by_hand_are_those_of_autograd_and_torchs_adamw(loss, kind, conservative, dueling, device):
+def test_dqns_steps_are_those_of_autograd_and_torchs_adamw(loss, kind, conservative, dueling, device):
     given = {"loss": loss, "conservative": conservative, "dueling": dueling, "prefetch": 3, "batch_size": 200}
     given |= {"network": {"kind": kind, "hidden": [37, 20]}, "adam_epsilon": 0.1, "weight_decay": 0.3}
     ours = Rig(env="Acrobot-v1", device=device, **QUICK["dqn"] | given | {"max_grad_norm": 0.3}).learner
@@ -146,7 +147,7 @@ def test_dqns_steps_by_hand_are_those_of_autograd_and_torchs_adamw(loss, kind, c
     adam = torch.optim.AdamW(theirs.parameters(), 0.01, eps=0.1, weight_decay=0.3)
     for rows in torch.arange(600).chunk(3):
         q = (every := theirs(seen[rows])).gather(1, action[rows])[:, 0]
-        each = LOSSES[loss][0](q, reward[rows], reduction="none") + conservative * (every.logsumexp(1) - q)
+        each = LOSSES[loss](q, reward[rows], reduction="none") + conservative * (every.logsumexp(1) - q)
         adam.zero_grad()
         (weight[rows] * each).mean().backward()
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.3)

@@ -18,8 +18,6 @@ from rig import Rig, command, contents, weights_of
 from offbook.actors import load_policy
 from offbook.cluster import Callback, evaluate, export, record, resume, sources, train
 from offbook.core.errors import RunError, UserError
-from offbook.core.settings import EnvSettings
-from offbook.envs.recipes import Recipe
 from offbook.learner.algorithms import ALGORITHMS, source_of
 
 TINY = {"algorithm": "ppo", "envs": 2, "rollout": 8, "epochs": 1}
@@ -108,11 +106,19 @@ def test_an_annotation_may_name_what_only_a_type_checker_imports(project, run):
     assert run(env="typed.py:make", steps=16, **TINY).summary["env_steps"] == 16
 
 
-def test_an_id_with_no_version_is_the_newest(monkeypatch):
-    for version in (2, 10):
-        spec = gymnasium.envs.registration.EnvSpec(f"Versioned-v{version}", "nowhere:Env")
+def test_an_id_with_no_version_is_stored_as_the_newest(run, monkeypatch):
+    for version, maker in ((2, "nowhere:Env"), (10, "probes:Noise")):
+        spec = gymnasium.envs.registration.EnvSpec(f"Versioned-v{version}", maker)
         monkeypatch.setitem(gymnasium.registry, spec.id, spec)
-    assert Recipe.find(EnvSettings(env="Versioned")).spec.version == 10
+    assert load_policy(run(env="Versioned", steps=16, **TINY)).snapshot.environment.env == "Versioned-v10"
+
+
+def test_an_edit_to_the_loss_in_a_copy_of_dqn_is_learned_from(run, tmp_path):
+    text = source_of("dqn").read_text()
+    (edited := tmp_path / "edited.py").write_text(text.replace("        return loss\n", "        return loss + q\n"))
+    quick = {"env": "CartPole-v1", "steps": 512, "learning_starts": 100}
+    usual, lowered = (load_policy(run(algorithm=name, **quick)).value(np.zeros(4)) for name in ("dqn", str(edited)))
+    assert lowered < 0 < usual
 
 
 def test_a_path_in_a_settings_file_is_from_that_file(project, monkeypatch, tmp_path):

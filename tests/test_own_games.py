@@ -17,7 +17,7 @@ from offbook.actors.analysis import analyze
 from offbook.actors.search import NetworkModel, SearchSettings, search
 from offbook.cluster import arena, checking, resume
 from offbook.core.errors import UserError
-from offbook.envs.games.own import OwnGame
+from offbook.envs.games.own import OwnGame, _compiled_class
 
 SMALL = {"algorithm": "alphazero", "games": 16, "batch_size": 32, "learning_starts": 32, "threads": 1}
 
@@ -93,6 +93,13 @@ def test_check_names_a_misspelt_attribute_and_a_cell_that_is_not_one():
     assert "Did you mean `symmetry`" in " ".join(checking.check({"env": changed(Lock, symmetries="mirror")})[1])
     with pytest.raises(UserError, match=r"Mine.cell\(\) must return one"):
         checking.check({"env": changed(Lines, cell=lambda self, board, move: ((0, 0), (1, 1)))})
+
+
+def test_a_compiled_game_may_be_annotated_with_what_only_a_type_checker_imports():
+    scope = {}
+    exec("def player(self, board: NDArray): return 0", scope)
+    twin, _ = _compiled_class(type("Typed", (), {"player": scope["player"]}), ())
+    assert twin().player(np.zeros(1)) == 0
 
 
 def test_what_numba_cannot_compile_is_one_error(run):

@@ -8,7 +8,7 @@ import math
 import reprlib
 from collections.abc import Callable
 from contextlib import suppress
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -82,7 +82,11 @@ def _compiled_class(kind: type, fields: tuple[tuple[str, Any], ...]) -> tuple[An
     for name, function in inspect.getmembers(kind, inspect.isfunction):
         if not name.startswith("__"):
             static = isinstance(inspect.getattr_static(kind, name), staticmethod)
-            methods[name] = staticmethod(function) if static else function
+            # Numba would evaluate its annotations, which may name what only a type checker imports.
+            bare = FunctionType(
+                function.__code__, function.__globals__, name, function.__defaults__, function.__closure__
+            )
+            methods[name] = staticmethod(bare) if static else bare
     of_a_statement = {"__firstlineno__": 0, "__static_attributes__": ()}  # which Numba counts on
     compiled = jitclass(fields)(type(kind.__name__, (), methods | of_a_statement | {"__init__": lambda self: None}))
     return compiled, SimpleNamespace(**{name: njit(loop) for name, loop in vars(_LOOPS).items()})

@@ -7,10 +7,9 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
-from torch.nn import functional
 
 from ...core.chunks import Chunk
-from ...core.dense import ByHand
+from ...core.dense import quickest
 from ...core.devices import to_device
 from ...core.errors import UserError
 from ...core.networks import Architecture, Network
@@ -18,17 +17,12 @@ from ...core.packing import load_weights
 from ...core.plans import Plan
 from ...core.settings import Fraction, LogSettings
 from ...core.spaces import Spaces
+from ..descent import LOSSES, Descent
 from ..optimiser import Adam
 from ..replay import rows_in_2_gb
 from ..trajectories import ReplaySettings, Trajectories, is_unscaled, replay_plan
 from . import Metrics
 
-# Each with its derivative by the error: autograd would take as long as the rest of a small network's update.
-LOSSES: dict[str, tuple[Any, Any]] = {
-    "mse": (functional.mse_loss, lambda error: 2 * error),
-    "mae": (functional.l1_loss, lambda error: error.clip(-1e-20, 1e-20) * 1e20),
-    "huber": (functional.huber_loss, lambda error: error.clip(-1, 1)),
-}
 SMALLEST_ERROR = 1e-6  # so that every step keeps a chance of being replayed
 MOST_COMBINATIONS = 4096
 OPEN_ENDED_UPDATES = 100_000  # stands in for the budget in schedules, if the run has none
@@ -130,7 +124,8 @@ class Algorithm:
         self.target = copy.deepcopy(network).eval().requires_grad_(False)
         self.replay = Trajectories(self.spaces.observations, settings.replay_capacity, network.device)
         self._updates, self._actions = 0, math.prod(self.spaces.actions.choices)
-        self._online, self._target = ByHand(network), ByHand(self.target)
+        self._online, self._target = quickest(network), quickest(self.target)
+        self._descend = Descent(network, optimiser, settings.loss)
         self._steps = network.graphed(self._gradient_steps)
 
     def add(self, chunk: Chunk) -> None:
@@ -178,22 +173,17 @@ class Algorithm:
         """One for each batch. Their targets come from one large pass, which is cheaper. Returns [errors, Q, losses]."""
         reward, discount, weights, *next_action = scalars
         targets = reward + discount * self._next_value(after, legal, *next_action)
-        settings, (loss_of, slope_of), rows = self.settings, LOSSES[self.settings.loss], []
-        width = self._actions * (2 if self.network.architecture.predicts else 1)
-        chosen = weights.new_zeros(len(action), width).scatter_(1, action, weights[:, None] / settings.batch_size)
-        for observation, target, taken in self._online.batches(settings.prefetch, before, targets[:, None], chosen):
-            every, backward = self._online(observation)
-            slope = slope_of(every - target) * taken
-            if settings.conservative:
-                penalised, q, own = (torch.as_tensor(held)[:, : self._actions] for held in (slope, every, taken))
-                penalised += settings.conservative * (own.sum(1, keepdim=True) * q.softmax(1) - own)
-            self.optimiser.apply(backward(slope))
-            rows.append(torch.as_tensor(every))
-        q = (every := torch.cat(rows)).gather(1, action).squeeze(1)
-        loss = loss_of(q, targets, reduction="none")
-        if settings.conservative:  # Kumar and others, 2020
-            loss += settings.conservative * (every[:, : self._actions].logsumexp(1) - q)
-        return torch.stack([targets - q, q, weights * loss])
+        every = self._descend(self._loss, self.settings.prefetch, before, action, targets, weights)
+        q = every.gather(1, action).squeeze(1)
+        return torch.stack([targets - q, q, weights * self._loss(every, action, targets).detach()])
+
+    def _loss(self, every: torch.Tensor, action: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        """[batch], from the values of all actions."""
+        q = every.gather(1, action).squeeze(1)
+        loss = LOSSES[self.settings.loss](q, target, reduction="none")
+        if conservative := self.settings.conservative:  # Kumar and others, 2020
+            loss = loss + conservative * (every[:, : self._actions].logsumexp(1) - q)
+        return loss
 
     def _next_action(self, slots: np.ndarray, progress: float | None) -> list[np.ndarray]:
         """The one that was taken, for SARSA, or else -1; and the target policy's epsilon."""
@@ -212,12 +202,12 @@ class Algorithm:
 
         For the other targets it is that of the action taken next or, failing that, the policy's mean.
         """
-        q, predicts = self._target.outputs(observation), self.network.architecture.predicts
+        q, predicts = self._target(observation), self.network.architecture.predicts
         if predicts:
             q, chooser = q.chunk(2, dim=1)
         else:
             self.network.eval()
-            chooser = self._online.outputs(observation) if self.settings.double else q
+            chooser = self._online(observation) if self.settings.double else q
             self.network.train()
         if legal is not None:
             q, chooser = q.where(legal, 0), chooser.where(legal, -1e30)  # a last observation may allow nothing
