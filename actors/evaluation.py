@@ -26,16 +26,21 @@ _LONG_GAME = 200  # moves, at random
 Result = dict[str, Any]
 
 
+def copies_for(task: Task, episodes: int, workers: int, first: int) -> range:
+    """Their indices. There are no more than train, since a simulator may be scarce, unless they are Atari's."""
+    emulated = isinstance(task, EnvTask) and is_native_atari(task.recipe)
+    return range(first, first + min(COPIES, episodes, COPIES if emulated else workers))
+
+
 class Evaluator:
     """Keeps its copies of the environment from one evaluation to the next, since a simulator may be slow to start.
 
-    Those of training are numbered from 1 to `workers`. It has no more than that many, numbered from `first`.
+    Those of training are numbered from 1 to `workers`. Its own are numbered from `first`.
     """
 
     def __init__(self, task: Task, episodes: int, workers: int, first: int, threads: int = 1) -> None:
         self._task, self._episodes = task, episodes
-        emulated = isinstance(task, EnvTask) and is_native_atari(task.recipe)  # its copies hold nothing scarce
-        indices = range(first, first + min(COPIES, episodes, COPIES if emulated else workers))
+        indices = copies_for(task, episodes, workers, first)
         self._batch = task.make(indices, workers, threads, LONGEST_EPISODE) if isinstance(task, EnvTask) else None
 
     def play(

@@ -15,7 +15,7 @@ from ..core.cores import usable_cores
 from ..core.spaces import MASK_KEY, Spaces
 from ..envs.batch import Step, View
 from ..envs.tasks import EnvTask
-from .evaluation import COPIES, LONGEST_EPISODE, Result, free_index, play_episodes
+from .evaluation import LONGEST_EPISODE, Result, copies_for, free_index, play_episodes
 from .saved import SavedPolicy
 
 _GROUP_BYTES = 64 << 20
@@ -78,7 +78,7 @@ def record(
 ) -> Result:
     """Returns what an evaluation would, and the number of `steps`."""
     first, workers, as_csv = free_index(policy), policy.snapshot.copies, path.suffix.lower() == ".csv"
-    indices, steps, writer = range(first, first + min(COPIES, episodes, workers)), 0, None
+    indices, steps, writer = copies_for(task, episodes, workers, first), 0, None
     with ExitStack() as stack:
         batch = stack.enter_context(closing(task.make(indices, workers, usable_cores(), LONGEST_EPISODE)))
         partial, tape = stack.enter_context(replacing(path)), _Tape(policy.spaces, batch.copies)

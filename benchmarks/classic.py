@@ -2,7 +2,7 @@
 
 usage: classic.py [SEEDS [ALGORITHM|TASK ...]]
 
-It also draws the curves, in classic.png.
+With none named, it runs those that have a published score. It also draws the curves, in classic.png.
 """
 
 import os
@@ -61,7 +61,7 @@ def draw(axes, title, curves, published):
 
 
 def main(seeds="5", *wanted):
-    cases = [case for case in CASES if not wanted or {*case[:2], case[0].partition("-")[2]} & set(wanted)]
+    cases = [case for case in CASES if {*case[:2], case[0].partition("-")[2]} & set(wanted) or (case[3] and not wanted)]
     rows = -(-len(cases) // 4)
     figure = Figure(figsize=(11, 0.5 + 2.1 * rows), layout="constrained")
     figure.supxlabel(

@@ -10,3 +10,6 @@ prioritised: false
 replay_ratio: 32
 target_every: 128
 epsilon_high: 0.03
+learning_rate: 2e-3
+double: false
+exploration: 0.08

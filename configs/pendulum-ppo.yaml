@@ -4,12 +4,13 @@ algorithm: ppo
 actors: 0
 stop:
   env_steps: 100_000
-envs: 8
-rollout: 64
+envs: 32
+rollout: 32
+epochs: 20
 minibatch_size: 128
-gamma: 0.95
+gamma: 0.98
 gae_lambda: 0.7
-entropy_weight: 0.03
+entropy_weight: 0.05
 network:
   activation: relu
 learning_rate: 2e-3

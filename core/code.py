@@ -294,8 +294,8 @@ def load(reference: str) -> Any:
 
 
 def signature(function: Any) -> inspect.Signature:
-    """With its annotations as text: they may name what the user imports only for a type checker."""
-    return inspect.signature(function, annotation_format=annotationlib.Format.STRING)
+    """Its annotations may name what the user imports only for a type checker."""
+    return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
 
 
 def is_object(value: Any) -> bool:

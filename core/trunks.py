@@ -167,6 +167,8 @@ def _convolutional(settings: NetworkSettings, image: Array, scale: float) -> tup
     layers: list[nn.Module] = [planes := Planes(image, scale)]
     if settings.kind == "cnn":
         for outputs, kernel, stride in settings.convolutions:
+            if kernel == 1 < stride:  # torch crashes on its gradient
+                raise UserError("network.convolutions has a kernel of 1 with a stride. Use a larger kernel.")
             layers += [Convolution(channels, outputs, kernel, stride), nn.ReLU(inplace=True)]
             channels, rows, columns = outputs, (rows - kernel) // stride + 1, (columns - kernel) // stride + 1
             if min(rows, columns) < 1:

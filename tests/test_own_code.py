@@ -102,6 +102,10 @@ def test_a_file_in_a_package_or_with_a_librarys_name_is_imported_as_it_should_be
 
 
 def test_an_annotation_may_name_what_only_a_type_checker_imports(project, run):
+    Path("aliased.py").write_text(
+        "from world import World\nArgs = dict\ndef make(config: Args): return World(**config)"
+    )
+    assert run(env="aliased.py:make", env_args={"length": 2}, steps=16, **TINY).summary["env_steps"] == 16
     Path("typed.py").write_text("from world import World\ndef make(config: EnvContext, pay: Money = 1): return World()")
     assert run(env="typed.py:make", steps=16, **TINY).summary["env_steps"] == 16
 
