@@ -93,7 +93,9 @@ def control_sides(row):
     if row in WITH_RLLIB:
         peers["RLlib"] = rllib(row, CONTROL_SECONDS)
     rounded = BFLOAT16 and row.startswith("halfcheetah")
-    sides = {"offbook": ours} | ({"offbook, through Ray": partial(ours, "actors=null")} if row in WITH_RLLIB else {})
+    sides = {"offbook": ours} | (
+        {"offbook, through Ray": partial(ours, "actors=null", "threads=null")} if row in WITH_RLLIB else {}
+    )
     return peers, sides | ({"offbook, float32": partial(ours, "precision=float32")} if rounded else {})
 
 

@@ -18,7 +18,7 @@ import numpy as np
 import speeds
 
 TASKS = Path(__file__).with_name("wide_tasks.py")
-WAYS = {"inline": ["actors=0"], "ray": [], "redis": ["redis=local"]}
+WAYS = {"inline": ["actors=0"], "ray": ["dashboard=false"], "redis": ["dashboard=false", "redis=local"]}
 ATARI, FILL = "env=ALE/Seaquest-v5", "actors=0 replay_ratio=0.01"
 TRAINING = {
     "dqn": ["env=MountainCar-v0", f"{ATARI} learning_starts=500", f"env={TASKS}:Robot learning_starts=500"],
@@ -107,7 +107,7 @@ def commands(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", default=["algorithm", "offbook"])
-    parser.add_argument("--seconds", type=float, default=9)
+    parser.add_argument("--seconds", type=float, default=6)
     parser.add_argument("--ways", default=",".join(WAYS))
     arguments = parser.parse_args()
     training([word for word in arguments.words if word != "offbook"], arguments.ways.split(","), arguments.seconds)

@@ -14,3 +14,4 @@ dueling: false
 prioritised: false
 n_step: 1
 prefetch: 16
+threads: 2
