@@ -151,6 +151,7 @@ def test_before_the_first_answer_the_policy_stays_as_it_is_and_the_reward_is_ref
 def test_an_answer_that_is_undone_is_unlearned():
     learner = Rig(env="probes:Noise-v0", **QUICK, preferences={"updates": 30, "learning_rate": 0.01}).learner
     clip = lambda x: Clip(np.full((2, 1), x, np.float32), np.zeros(1, int), False)  # noqa: E731
+    learner.tally.seconds = 1e6  # or a round on a slow machine would use up its share of the time
     sound = {"a": Label(clip(0), clip(0.2), 0), "b": Label(clip(0.2), clip(0.4), 0), "c": Label(clip(0), clip(1), 0)}
     for news, rises in ((sound | {"slip": Label(clip(0.6), clip(0.9), 1)}, False), ({"slip": None}, True)):
         learner.preferences.hear(news)
