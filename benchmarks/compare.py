@@ -50,7 +50,14 @@ def number_from(*command, one_core=False):
 
 
 def rllib(row, seconds):
-    return partial(number_from, sys.executable, HERE / "peers/rllib_rows.py", row, seconds)
+    return partial(
+        number_from,
+        sys.executable,
+        HERE / "peers/rllib_rows.py",
+        row,
+        seconds,
+        *PEERS.parents[1].glob("lib/*/site-packages"),
+    )
 
 
 def pong_sides(algorithm):

@@ -1,6 +1,6 @@
 """RLlib, at the settings of `../configs`, in offbook's own environment. Prints environment steps a second.
 
-usage: rllib_rows.py pong-ppo|cartpole-ppo|cartpole-dqn SECONDS
+usage: rllib_rows.py pong-ppo|cartpole-ppo|cartpole-dqn SECONDS PEERS_PACKAGES
 """
 
 import sys
@@ -42,7 +42,8 @@ def configured(row):
     return config.rl_module(model_config={"fcnet_hiddens": [256], "head_fcnet_hiddens": [256]})
 
 
-def main(row, seconds):
+def main(row, seconds, packages):
+    sys.path.append(packages)  # its Atari wrappers need OpenCV
     algorithm = configured(row).environment("pong" if row == "pong-ppo" else "CartPole-v1").build_algo()
     steps = lambda: algorithm.train()["env_runners"]["num_env_steps_sampled_lifetime"]  # noqa: E731
     while (first := steps()) <= 1000:
