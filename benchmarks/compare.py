@@ -114,7 +114,7 @@ def sampling_sides():
 
 
 def redis_sides():
-    return {}, {"offbook": partial(number_from, sys.executable, HERE / "crowd.py", "--seconds", 10)}
+    return {}, {"offbook": partial(number_from, sys.executable, HERE / "crowd.py")}
 
 
 def solving_sides():
