@@ -35,7 +35,7 @@ TRAINING = {
     "ddpg": ["env=MountainCarContinuous-v0", "env=Humanoid-v5"],
     "td3": ["env=MountainCarContinuous-v0", "env=Humanoid-v5"],
     "sac": ["env=MountainCarContinuous-v0", "env=Humanoid-v5"],
-    "alphazero": ["env=go env_args.size=5", "env=go env_args.size=19 max_episode_steps=30"],
+    "alphazero": ["env=go env_args.size=5", "env=go env_args.size=19"],
     "muzero": ["env=MountainCar-v0", "env=othello"],
 }
 # In order, in one folder. Those that begin with + only prepare for the next.
