@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import shutil
@@ -15,6 +16,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 DEVICES = ["cpu"] + ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available()
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # a command that ran in this process froze Triton's objects, which it would report as leaks at exit
 
 
 @pytest.fixture(params=DEVICES)
