@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from ..core.loading import libraries
-from .options import BrowserOption, DeviceOption, JsonOption, PortOption, RunArgument
+from .options import BrowserOption, DeviceOption, JsonOption, PortOption, RunArgument, environment_changes
 
 app = typer.Typer()
 
@@ -56,12 +56,11 @@ def arena(
     offbook arena rollouts:100 random env=othello
     """
     with libraries():
-        from ..cluster import config, sources, tournament
-        from ..core.settings import EnvSettings
+        from ..cluster import tournament
         from .messages import describe_match, describe_ratings
 
     named = [word for word in words if re.match(r"[^,:]*=", word) and not Path(word.partition(",")[0]).exists()]
-    config.check_known(changes := sources.parse_overrides(named), EnvSettings, "the game")
+    changes = environment_changes(named, "the game")
     output = sys.stderr if as_json else sys.stdout
     options: dict[str, Any] = {"games": games, "simulations": simulations, "seed": seed, "device": device}
     options["record"] = record

@@ -1,7 +1,7 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,3 +15,13 @@ PortOption = Annotated[
     int, typer.Option(min=0, max=65_535, help="On 127.0.0.1. [default: a free one]", show_default=False)
 ]
 BrowserOption = Annotated[bool, typer.Option(help="Open the page in a browser.")]
+
+
+def environment_changes(words: list[str] | None, owner: str = "the environment") -> dict[str, Any]:
+    """Checked here, since a stray `seed=1` would collide with the option of that name when passed on as a keyword."""
+    from ..cluster import config, sources
+    from ..core.settings import EnvSettings
+
+    changes = sources.parse_overrides(words or [])
+    config.check_known(changes, EnvSettings, owner)
+    return changes

@@ -17,6 +17,7 @@ from .options import (
     RunArgument,
     SampleOption,
     SettingsArgument,
+    environment_changes,
 )
 
 app = typer.Typer()
@@ -43,11 +44,10 @@ def evaluate(
     Settings change the environment: env, env_args.NAME, wrappers, max_episode_steps, log_info.
     """
     with libraries():
-        from ..cluster import config, sources, using
-        from ..core.settings import EnvSettings
+        from ..cluster import using
         from .messages import describe_evaluation
 
-    config.check_known(changes := sources.parse_overrides(settings or []), EnvSettings, "the environment")
+    changes = environment_changes(settings)
     options: dict[str, Any] = {"simulations": simulations, "seed": seed, "sample": sample, "device": device}
     with redirect_stdout(sys.stderr):  # an environment may print
         result = using.evaluate(run, episodes=episodes, video=video, **options, **changes)
@@ -71,11 +71,10 @@ def record(
     Settings change the environment, as they do for eval.
     """
     with libraries():
-        from ..cluster import config, sources, using
-        from ..core.settings import EnvSettings
+        from ..cluster import using
         from .messages import describe_evaluation
 
-    config.check_known(changes := sources.parse_overrides(settings or []), EnvSettings, "the environment")
+    changes = environment_changes(settings)
     options: dict[str, Any] = {"seed": seed, "sample": sample, "rewards": rewards, "device": device}
     with redirect_stdout(sys.stderr):
         result = using.record(run, out, episodes=episodes, **options, **changes)

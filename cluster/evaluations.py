@@ -62,9 +62,8 @@ class Evaluations:
         return bool(self._rows) and all(self._rows[-1][count] == metrics[count] for count in ("env_steps", "updates"))
 
     def begin(self, checkpoint: str, policy: bytes, metrics: dict[str, Any]) -> None:
-        self._pending = {"checkpoint": checkpoint} | {
-            name: metrics[name] for name in ("seconds", "env_steps", "updates")
-        }
+        counts = {name: metrics[name] for name in ("seconds", "env_steps", "updates")}
+        self._pending = {"checkpoint": checkpoint} | counts
         self._began = time.monotonic()
         self._crew.evaluate(policy)
 
@@ -79,8 +78,6 @@ class Evaluations:
         )
         self._write()
         self.seconds += took
-        self._since, self._pending = (
-            self._pending["seconds"] + took,
-            None,
-        )  # so that evaluating never crowds training out
+        self._since = self._pending["seconds"] + took  # so that evaluating never crowds training out
+        self._pending = None
         return True

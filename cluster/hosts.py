@@ -27,6 +27,14 @@ class Whereabouts(NamedTuple):
     born: float  # tells the process from a later one with its id
 
 
+def _settle_in() -> Whereabouts:
+    import ray
+
+    with suppress(OSError):
+        os.setpgid(0, 0)  # so that its simulators can be ended with it
+    return Whereabouts(ray.get_runtime_context().get_node_id(), os.getpid(), psutil.Process().create_time())
+
+
 class _Limited:
     """An environment may print at every step, for days."""
 
@@ -58,11 +66,7 @@ class Host:
         return self._name
 
     def hello(self) -> Whereabouts:
-        import ray
-
-        with suppress(OSError):
-            os.setpgid(0, 0)  # so that its simulators can be ended with it
-        return Whereabouts(ray.get_runtime_context().get_node_id(), os.getpid(), psutil.Process().create_time())
+        return _settle_in()
 
     def prepare(self, code: Code, home: str | None) -> None:
         """Before the job arrives, which may hold the user's classes."""
@@ -111,7 +115,7 @@ class ReplayService(MemoryStore):
 
     def begin(self, position: int) -> Whereabouts:
         super().__init__(position)
-        return Host.hello(self)  # type: ignore[arg-type]
+        return _settle_in()
 
     def __repr__(self) -> str:
         return "replay service"

@@ -13,10 +13,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
+from urllib.parse import urlsplit
 
 from ..core.errors import RunError, UserError
 from . import runs
-from .launcher import check_reachable, joined_ray
+from .launcher import check_reachable, environment, joined_ray
 
 ANSWER_SECONDS = 60
 _NAMESPACE = b"offbook"
@@ -150,11 +151,7 @@ def _ask(box: Mailbox, actors: int) -> str:
 
 def _through_a_job(run: str, actors: int, address: str) -> str:
     """A dashboard's one way in is to run a job, so this command is run again inside the cluster."""
-    from urllib.parse import urlsplit
-
     from ray.job_submission import JobSubmissionClient
-
-    from .launcher import environment
 
     parts = urlsplit(address)
     check_reachable(f"{parts.hostname}:{parts.port or (443 if parts.scheme == 'https' else 80)}")

@@ -94,8 +94,8 @@ class WandB(_Tracker):
     ARGUMENTS = ("project", "entity", "name", "id", "group", "job_type", "tags", "notes", "mode", "dir")
 
     def __init__(self, **options: Any) -> None:
-        for name in options.keys() - set(self.ARGUMENTS):
-            raise UserError(f"wandb has no argument '{name}' here. It takes {', '.join(self.ARGUMENTS)}.")
+        if strays := [name for name in options if name not in self.ARGUMENTS]:
+            raise UserError(f"wandb has no argument '{strays[0]}' here. It takes {', '.join(self.ARGUMENTS)}.")
         super().__init__(**options)
 
 

@@ -17,11 +17,15 @@ FOLLOWED = "followed."  # begins the names of a followed policy's weights
 _SHARED = ("trunk.", "normaliser.")  # what does not depend on the actions or the algorithm
 
 
-def read(run: str | Path) -> Snapshot:
+def _policy_of(run: str | Path, blame: str) -> Snapshot:
     try:
-        snapshot = Snapshot.decode(find_checkpoint(run).read(POLICY))
+        return Snapshot.decode(find_checkpoint(run).read(POLICY))
     except UserError as error:
-        raise UserError(f"start_from: {error}") from None
+        raise UserError(f"{blame} {error}") from None
+
+
+def read(run: str | Path) -> Snapshot:
+    snapshot = _policy_of(run, "start_from:")
     if snapshot.architecture.coding:
         raise UserError(f"start_from={run} has a table or linear features, and no network to begin with.")
     return snapshot
@@ -29,10 +33,7 @@ def read(run: str | Path) -> Snapshot:
 
 def followed(run: str, spaces: Spaces) -> Snapshot:
     """The policy that a run names as its `policy`."""
-    try:
-        snapshot = Snapshot.decode(find_checkpoint(run).read(POLICY))
-    except UserError as error:
-        raise UserError(f"policy must be uniform or a run. {error}") from None
+    snapshot = _policy_of(run, "policy must be uniform or a run.")
     if (theirs := snapshot.architecture).spaces != spaces:
         raise UserError(f"policy={run} is of another environment: {spaces.difference(theirs.spaces)}.")
     if theirs.memory or theirs.predicts or theirs.network.trunk or (theirs.coding and theirs.coding.function):
