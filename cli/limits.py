@@ -10,7 +10,7 @@ _IDLE = 0.25  # the share of its time that a side must wait, for the other to be
 def describe_limit(status: Status) -> tuple[str, str] | None:
     """The finding and the advice, once there are any. Inline, there is nothing to balance."""
     metrics, settings = status.metrics, status.settings
-    if "stage" in metrics:  # each has a balance of its own
+    if settings.STAGES:  # each has a balance of its own
         return None
     if "waiting/actors" not in metrics or not metrics["updates"] or metrics["seconds"] < _SETTLED_SECONDS:
         return None

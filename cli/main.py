@@ -18,11 +18,7 @@ from ..configs import presets
 from ..core.errors import RunError, UserError
 from ..core.loading import libraries
 from . import games, results
-from .options import (
-    JsonOption,
-    SettingsArgument,
-    WordsArgument,
-)
+from .options import JsonOption, SettingsArgument, WordsArgument
 
 app = typer.Typer(
     help="Train DQN, PPO and AlphaZero with Ray actors, a replay service and a learner; or tables and linear features.",
@@ -125,10 +121,11 @@ def _watch(start: Callable[[Any], Any]) -> None:
         _tell(f"Stopped, {saved}. To go on: {command('resume', stopped.run.path)}")
         raise typer.Exit(128 + stopped.signal_number) from None
     except RunError as error:
-        if display.run is None or not _saved_steps(display.run):
+        if display.start is None or not _saved_steps(path := display.start.run):
             raise
-        raise RunError(f"{error}\nTo go on from the last checkpoint: {command('resume', display.run)}") from None
-    print(describe_summary(run.path, run.summary, display.resumed))
+        raise RunError(f"{error}\nTo go on from the last checkpoint: {command('resume', path)}") from None
+    assert display.start is not None
+    print(describe_summary(display.start, run.summary))
 
 
 @app.command()
@@ -230,17 +227,26 @@ def list_presets() -> None:
 
 @app.command("settings")
 def show_settings(
-    algorithm: Annotated[str | None, typer.Argument(help="An algorithm, or FILE.py. [default: all]")] = None,
+    algorithm: Annotated[str | None, typer.Argument(help="An algorithm, or FILE.py.")] = None,
     schema: Annotated[bool, typer.Option("--schema", help="Print a JSON Schema, for an editor.")] = False,
 ) -> None:
-    """Show every setting, with its default and its meaning."""
-    from ..cluster import reference, references
+    """Show an algorithm's settings, with their defaults and meanings.
+
+    Without one, a terminal gets the shared settings. A file or a pipe gets every algorithm's, and gets Markdown.
+    """
+    from ..cluster import references
     from ..core.code import Code
+    from . import reference
+    from .schema import json_schema
 
     flat, code = references.gather({"algorithm": algorithm}, Code())
     with code.active():
-        names = (flat["algorithm"],) if algorithm else reference.EVERY
-        print(reference.json_schema(names) if schema else reference.markdown(names), end="")
+        if schema:
+            print(json_schema(flat["algorithm"]), end="")
+        elif sys.stdout.isatty():
+            reference.show(flat["algorithm"])
+        else:
+            print(reference.markdown(flat["algorithm"]), end="")
 
 
 @app.command()

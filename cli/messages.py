@@ -5,9 +5,13 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..cluster.references import shortened
+from ..core.settings import RunSettings
+
+if TYPE_CHECKING:
+    from ..cluster.driver import Status
 
 _STAGE_FIGURES = {
     "accuracy": "accuracy {:.1%}",
@@ -18,11 +22,11 @@ _STAGE_FIGURES = {
 }
 
 
-def score_of(metrics: dict[str, Any]) -> tuple[str, float | None, str]:
+def score_of(metrics: dict[str, Any], settings: RunSettings) -> tuple[str, float | None, str]:
     """Its name, its value, and that as text."""
-    if "stage" in metrics:
-        figures = (f"{label.format(metrics[key])}" for key, label in _STAGE_FIGURES.items() if key in metrics)
-        return "stage", None, ", ".join([f"{min(metrics['stage'], 4)} of 4", *figures])
+    if stages := len(settings.STAGES):
+        figures = (label.format(metrics[key]) for key, label in _STAGE_FIGURES.items() if key in metrics)
+        return "stage", None, ", ".join([f"{min(metrics['stage'], stages)} of {stages}", *figures])
     if "rating" in metrics:
         against = "".join(f" ({metrics[key]:.0%} against {key[6:]})" for key in metrics if key.startswith("score/"))
         against += f", mean score {metrics['episode_return']:.3g}" if "episode_return" in metrics else ""
@@ -37,11 +41,8 @@ def score_of(metrics: dict[str, Any]) -> tuple[str, float | None, str]:
     beside += [
         f"{metrics[key]:,} {key.replace('_', ' ')}" for key in ("labels", "synthetic_labels") if metrics.get(key)
     ]
-    return (
-        "return",
-        metrics["episode_return"],
-        figure(metrics["episode_return"]) + f" ({', '.join(beside)})" * bool(beside),
-    )
+    remark = f" ({', '.join(beside)})" if beside else ""
+    return "return", metrics["episode_return"], figure(metrics["episode_return"]) + remark
 
 
 def figure(value: float | None) -> str:
@@ -59,10 +60,11 @@ def command(*words: object) -> str:
     return shlex.join([sys.argv[0] if off_the_path else "offbook", *map(str, words)])
 
 
-def describe_summary(run: Path, summary: dict[str, Any], resumed: tuple[int | None, int | None] | None) -> str:
-    name, value, score = score_of(summary)
-    remark = "" if value is None and name != "stage" else f", {name} {score}"
-    if (summary["env_steps"], summary["updates"]) == resumed:
+def describe_summary(start: "Status", summary: dict[str, Any]) -> str:
+    run, staged = start.run, bool(start.settings.STAGES)
+    name, value, score = score_of(summary, start.settings)
+    remark = f", {name} {score}" if staged or value is not None else ""
+    if (summary["env_steps"], summary["updates"]) == start.resumed:
         remark += ". The run was at that limit already, so nothing was done"
     elif not summary["updates"]:
         remark += ". That was too soon for an update, so the policy is untrained"
@@ -80,7 +82,7 @@ def describe_summary(run: Path, summary: dict[str, Any], resumed: tuple[int | No
     ]
     lines += [f"To play it:    {command('play', run)}"] * ("rating" in summary)
     more = f"To train on:   {command('resume', run)} stop.seconds={2 * max(30, round(summary['seconds']))}"
-    if "stage" in summary:
+    if staged:
         return "\n".join(lines + [f"To finish it:  {command('resume', run)} stop=null"] * (cause != "its last stage"))
     return "\n".join(lines + [more] * ("start_value" not in summary or cause.startswith("stop.")))
 
@@ -99,7 +101,7 @@ def _describe_exact(exact: dict[str, Any]) -> list[str]:
     lines.append(f"With gamma={exact['gamma']:g} and no time limit:")
     lines.append(f"  {_exactly(exact['value'], exact['gap'])}")
     if exact.get("std") is not None:
-        lines.append(f"  Its return has a standard deviation of {exact['std']:.4g}")
+        lines.append(f"  Its return has a standard deviation of {round(exact['std'], 9):.4g}")  # the rest is rounding
     return lines if exact["value_error"] is None else [*lines, f"  {_own_estimates(exact)}"]
 
 

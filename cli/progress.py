@@ -2,7 +2,6 @@
 
 from collections import deque
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -31,6 +30,22 @@ def _curve(values: list[float]) -> str:
     return "".join(_BARS[round((value - low) / (high - low or 1) * (len(_BARS) - 1))] for value in shown)
 
 
+def _describe_start(status: Status) -> str:
+    settings = status.settings
+    if "actors" in settings.unused:
+        how = f"gamma={settings.gamma:g}, features={short(getattr(settings, 'features', ''))}"
+    elif getattr(settings, "demonstrations", None):
+        how = f"from demonstrations, on {status.device}. A step is a sample of them"
+    else:
+        workers = f"{settings.actors} Ray actor{'s' * (settings.actors != 1)}" if settings.actors else "inline (no Ray)"
+        how = f"{workers}, learner on {status.device}, replay in {'Redis' if settings.redis else 'memory'}"
+    origin = "the beginning" if status.resumed is None else f"its checkpoint at {status.resumed[0]:,} steps"
+    lines = [f"{short(settings.algorithm)} on {short(settings.env)}: {how}", f"Run: {status.run}, from {origin}"]
+    if settings.asks_a_person:
+        lines.append(f"It learns its reward from your answers. Give them with: {command('label', status.run)}")
+    return "\n".join(lines)
+
+
 class _Console(Console):
     def on_broken_pipe(self) -> None:
         """Rich would exit."""
@@ -44,10 +59,8 @@ class Display:
         self._rows: deque[dict[str, Any]] = deque(maxlen=_RATE_ROWS)
         self._scores: list[float] = []
         self._printed_at = float("-inf")
-        self.resumed: tuple[int | None, int | None] = None, None  # its steps and updates
-        self.run: Path | None = None
-        self._introduced = False
         self._advice, self._advised_at = "", float("-inf")
+        self.start: Status | None = None  # the first that it was shown
 
     def __enter__(self) -> "Display":
         return self
@@ -59,36 +72,19 @@ class Display:
 
     def show(self, status: Status) -> None:
         with suppress(OSError):  # a terminal or a pipe that has closed must not cost the run its work
-            self._show(status)
+            if status.metrics:
+                self._show(status)
+            else:
+                self.start = status
+                self._console.print(_describe_start(status))
 
     def _show(self, status: Status) -> None:
         settings, metrics = status.settings, status.metrics
-        if not metrics:
-            workers = (
-                f"{settings.actors} Ray actor{'s' * (settings.actors != 1)}" if settings.actors else "inline (no Ray)"
-            )
-            replay = "Redis" if settings.redis else "memory"
-            work = f"{short(settings.algorithm)} on {short(settings.env)}"
-            how = f"{workers}, learner on {status.device}, replay in {replay}"
-            if getattr(settings, "demonstrations", None):
-                how = f"from demonstrations, on {status.device}. A step is a sample of them"
-            if "actors" in settings.unused:
-                how = f"gamma={settings.gamma:g}, features={short(getattr(settings, 'features', ''))}"
-            self._console.print(f"{work}: {how}")
-            self.run, self.resumed = status.run, (status.resumed_at, status.resumed_updates)
-            origin = "the beginning" if status.resumed_at is None else f"its checkpoint at {status.resumed_at:,} steps"
-            self._console.print(f"Run: {status.run}, from {origin}")
-            if settings.asks_a_person:
-                self._console.print(
-                    f"It learns its reward from your answers. Give them with: {command('label', status.run)}"
-                )
-            return
-        if not self._introduced:
-            self._introduced = True
+        if not self._rows:
             if status.ray.dashboard:
                 token = f" (it asks for the token in {status.ray.token})" if status.ray.token else ""
                 self._console.print(f"Ray dashboard: {status.ray.dashboard}{token}")
-            if "rating" in metrics and "stage" not in metrics:
+            if "rating" in metrics and not settings.STAGES:
                 self._console.print("The rating is Elo above a random player, of the network alone, without search")
         if self._rows and metrics["seconds"] < self._rows[-1]["seconds"]:  # it has gone back to a checkpoint
             self._rows.clear()
@@ -96,7 +92,7 @@ class Display:
         self._rows.append(metrics)
         steady = all(row[name] == metrics[name] for row in self._rows for name in _DISRUPTIONS)
         limit = describe_limit(status) if steady else None  # the waiting that a fault causes says nothing of balance
-        name, value, score = score_of(metrics)
+        name, value, score = score_of(metrics, settings)
         if value is not None:
             self._scores.append(value)
         if metrics.get("eval_return") is not None:

@@ -68,29 +68,30 @@ def launch(
     if out is None and resume:
         raise UserError("--resume needs --out, to say which run.")
     base = {} if source is None else sources.read_source(source)
-    resuming = out is not None and resume and Path(out, runs.CONFIG).exists()
-    if out is not None and not resuming:
-        runs.check_unused(Path(out))
     # A run's own copy of the code stands in for files that are gone, also when its config.yaml is repeated.
-    earlier = (
-        Path(out or "") if resuming else Path(source or "").parent if Path(source or "").name == runs.CONFIG else None
-    )
-    job, objects = _prepare(base, overrides, earlier, resuming)
+    earlier = Path(source).parent if source is not None and Path(source).name == runs.CONFIG else None
+    resuming = False
+    if out is not None and resume and Path(out, runs.CONFIG).exists():
+        earlier, resuming = Path(out), True
+    elif out is not None:
+        runs.check_unused(Path(out))
+    try:
+        job, objects = _prepare(base, overrides, earlier, resuming)
+    except UserError as error:
+        key = re.split("['=]", str(error).lstrip("'"))[0]  # a message about a setting begins with KEY= or 'KEY'
+        if key in base and key not in overrides:
+            raise UserError(f"{error} {key} comes from {source}.") from None
+        raise
     return run_job(job, objects, _new_path(source, job) if out is None else Path(out), progress)
 
 
 def relaunch(run: PathLike, overrides: Flat, progress: Progress | None) -> Run:
     """`resume`, with the settings kept apart from the other arguments."""
     path = Path(run)
-    if not (path / runs.CONFIG).is_file():
-        raise UserError(f"{path} is not a run: it has no {runs.CONFIG}.")
-    stored = sources.read_source(path / runs.CONFIG)
+    stored = sources.read_source(runs.config_of(path))
     for key in ("env", "algorithm"):  # with another of these, the stored settings would make no sense
-        if (
-            isinstance(old := stored.get(key), str)
-            and isinstance(new := overrides.get(key), str)
-            and not code.is_object(old)
-        ):
+        old, new = stored.get(key), overrides.get(key)
+        if isinstance(old, str) and isinstance(new, str) and not code.is_object(old):
             config.check_unchanged(key, code.short(old), code.short(new))
     return run_job(*_prepare(stored, overrides, path, True), path, progress)
 

@@ -1,6 +1,5 @@
 """From flat settings to a job: settings that are known to work together, with the code and the task that they name."""
 
-import io
 from collections.abc import Container, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -8,7 +7,6 @@ from typing import Any
 
 import torch
 from pydantic import BaseModel
-from ruamel.yaml import YAML
 
 from ..core import code
 from ..core.checkpoints import Checkpoint
@@ -31,7 +29,7 @@ from . import references, warm_start
 from .given import Given, offline_settings, read_given
 from .launcher import cluster_address
 from .placement import actors_on_cluster, default_actors
-from .sources import MAX_FILE_BYTES, Flat, flatten, nest, parse_yaml
+from .sources import MAX_FILE_BYTES, Flat, flatten, nest, parse_yaml, to_yaml
 from .stores import without_password
 
 MAX_PARAMETERS = 2**30
@@ -71,7 +69,8 @@ def check_known(flat: Flat, model: type[BaseModel], owner: str, unused: Containe
             inside = [name for name in known if name.startswith(f"{key}.") or name.endswith(f".{key}")]
             hint = f" Did you mean {' or '.join(inside)}?" if inside else suggest(key, known)
             hint = other_name(key.partition(".")[0], known) or hint
-            raise UserError(f"'{key}' is not a setting of {owner}.{hint or ' `offbook settings` lists them.'}")
+            command = f"offbook settings {owner}" if issubclass(model, RunSettings) else "offbook settings"
+            raise UserError(f"'{key}' is not a setting of {owner}.{hint or f' `{command}` lists them.'}")
 
 
 def _is_dictionary(model: type[BaseModel], name: str) -> bool:
@@ -104,9 +103,8 @@ def resolve(flat: Flat, kept: Code | None = None, resumed: Checkpoint | None = N
     )
     for key, example in (("algorithm", "ppo"), ("env", "CartPole-v1")):
         if not isinstance(flat.get(key), str):
-            near = next(
-                (f" ('{given}' is not a setting)" for given in flat if given != key and suggest(given, [key])), ""
-            )
+            misspelt = [given for given in flat if given != key and suggest(given, [key])]
+            near = f" ('{misspelt[0]}' is not a setting)" if misspelt else ""
             raise UserError(f"No {key} is named{near}. Give a preset (`offbook list`), or a name: {key}={example}.")
     if (name := flat["algorithm"].lower().replace("_", "-")) in (*ALGORITHMS, *METHODS):
         flat["algorithm"] = name
@@ -237,14 +235,6 @@ def check_resumable(job: Job, fixed: Flat, policy: Snapshot) -> None:
         raise UserError(
             "The network's code or the features have changed, and the run's weights no longer fit. Undo that."
         )
-
-
-def to_yaml(tree: dict[str, Any]) -> bytes:
-    yaml, text = YAML(typ="safe", pure=True), io.BytesIO()
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.representer.ignore_aliases = lambda data: True
-    yaml.dump(tree, text)
-    return text.getvalue()
 
 
 def stored_form(settings: RunSettings) -> dict[str, Any]:

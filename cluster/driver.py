@@ -16,7 +16,7 @@ from ..core.errors import RunError, UserError, notice
 from ..core.settings import PREFERENCES, RunSettings
 from ..core.snapshots import Snapshot
 from ..learner.algorithms import find_algorithm
-from . import config, runs, segments, warm_start
+from . import config, runs, segments, sources, warm_start
 from .callbacks import Callbacks
 from .config import Job
 from .crew import SLICE, Crew, InlineCrew
@@ -42,8 +42,7 @@ class Status:
     run: Path
     settings: RunSettings
     device: str
-    resumed_at: int | None  # the steps in the checkpoint that it began from
-    resumed_updates: int | None
+    resumed: tuple[int, int] | None  # the steps and updates in the checkpoint that it began from
     ray: Launched
     actors_for_cores: int  # how many would keep this machine busy
     metrics: dict[str, Any]
@@ -90,9 +89,9 @@ class Driver:
             self._write_config()
             self._code = kept_code.keep(path, job.code)
             facts: dict[str, Any] = {"metrics": {}, "incarnation": -1} if last is None else last.manifest
-            steps, updates = map(facts["metrics"].get, ("env_steps", "updates"))
+            resumed = None if last is None else (facts["metrics"]["env_steps"], facts["metrics"]["updates"])
             room = actors_for_cores(job.task, usable_cores())
-            self._status = Status(path, job.settings, str(job.device), steps, updates, launched, room, {})
+            self._status = Status(path, job.settings, str(job.device), resumed, launched, room, {})
             self._progress(self._status)
             if _is_finished(job.settings, path, facts["metrics"]):
                 return True
@@ -122,11 +121,13 @@ class Driver:
         if job.cluster is None:
             launched = stack.enter_context(private_ray(job.settings.dashboard))
         from .gauges import Gauges
-        from .ray_crew import ray_crew
+        from .members import Site
+        from .ray_crew import RayCrew
 
         name = self._path.resolve().name
         self._status, self._show_gauges = replace(self._status, ray=launched), Gauges(name).show
-        return stack.enter_context(ray_crew(job, service, self._ledger, incarnation, name, launched, self._meanwhile))
+        crew = RayCrew(Site(job, name, launched), service, self._ledger, incarnation, self._meanwhile)
+        return stack.enter_context(closing(crew))
 
     def _meanwhile(self) -> None:
         """While a learner is being started, which may mean a long wait for its node."""
@@ -135,7 +136,7 @@ class Driver:
         self._listener.serve(self._scale)
 
     def _write_config(self) -> None:
-        write_atomically(self._path / runs.CONFIG, config.to_yaml(config.stored_form(self._job.settings)))
+        write_atomically(self._path / runs.CONFIG, sources.to_yaml(config.stored_form(self._job.settings)))
 
     def _scale(self, actors: int) -> str:
         job = self._job

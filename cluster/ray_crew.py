@@ -2,8 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,10 +12,8 @@ from ..core.cores import usable_cores
 from ..core.errors import notice
 from ..core.plans import Assignment
 from . import hosts
-from .config import Job
-from .crew import SLICE, Crew, Supply
+from .crew import SLICE, Supply
 from .faults import Fault, LearnerLost, Ledger, Wait
-from .launcher import Launched
 from .members import Member, Site
 from .placement import Placement, actors_in_memory, place, place_on_cluster
 from .ray_evaluator import RayEvaluator
@@ -84,7 +81,7 @@ class RayCrew:
         self._placement = self._place()
         self._use(self._store)  # seats everyone again, with their new share of the cores
         if self._memory is not None and self._memory.callers < actors + _SPARE_CALLERS // 2:
-            self._memory.callers = 2 * actors + _SPARE_CALLERS
+            self._memory.widen(2 * actors + _SPARE_CALLERS)
             self._use(None)
 
     def _use(self, store: Store | None) -> None:
@@ -249,8 +246,10 @@ class RayCrew:
             self._wait.check((lambda: f"a node for the evaluation, with {lack()}") if unplaced else None)
         return evaluator.take_result()
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         """Gives the actors a while to close their environments."""
+        if self.launched.lost():  # there is nobody to tell, and the janitor ends them
+            return
         self._troupe.dismiss()
         if self._evaluator.member is not None:
             self._troupe.let_go(self._evaluator.member)
@@ -260,21 +259,3 @@ class RayCrew:
             self._site.pause(SLICE)
         if self._memory is not None:
             self._memory.close()
-
-
-@contextmanager
-def ray_crew(
-    job: Job,
-    service: Service | None,
-    ledger: Ledger,
-    incarnation: int,
-    name: str,
-    launched: Launched,
-    meanwhile: Callable[[], None],
-) -> Iterator[Crew]:
-    crew = RayCrew(Site(job, name, launched), service, ledger, incarnation, meanwhile)
-    try:
-        yield crew
-    finally:
-        if not launched.lost():  # or else there is nobody to tell, and the janitor ends them
-            crew.dismiss()

@@ -49,22 +49,23 @@ class RayService:
         self._site, self._patience = site, ANSWER_SECONDS + weight_bytes / _BYTES_A_SECOND
         self._where: Whereabouts | None = None
         self.callers = callers  # that may be blocked in it at once
-        self._handle = self._spawn()  # while the learner is starting
+        self._handle, self._spent = self._spawn(), False  # the first process starts while the learner does
 
     def _spawn(self) -> Any:
-        options = self._site.beside_the_driver() | {"max_concurrency": self.callers}
-        self._fresh_for = self.callers
-        return self._site.spawn(ReplayService, "replay", {}, **options)
+        options = self._site.beside_the_driver()
+        return self._site.spawn(ReplayService, "replay", {}, max_concurrency=self.callers, **options)
+
+    def widen(self, callers: int) -> None:
+        """From the next store on."""
+        self.callers, self._spent = callers, True
 
     def renew(self, position: int) -> RemoteStore:
-        if self._fresh_for != self.callers:
+        if self._spent:
             self.close()
-            self._handle = self._spawn()
-        self._fresh_for = 0
+            self._handle, self._where = self._spawn(), None
+        self._spent = True
         self._where = RemoteStore(self._handle, _START_SECONDS)._call("begin", position)
         return RemoteStore(self._handle, self._patience)
 
     def close(self) -> None:
-        if self._handle is not None:
-            self._site.kill(self._handle, self._where)
-        self._handle, self._where, self._fresh_for = None, None, 0
+        self._site.kill(self._handle, self._where)

@@ -49,6 +49,12 @@ class Run:
         return find_checkpoint(self.path / BEST).path
 
 
+def config_of(run: Path) -> Path:
+    if not (run / CONFIG).is_file():
+        raise UserError(f"{run} is not a run: it has no {CONFIG}.")
+    return run / CONFIG
+
+
 def check_unused(path: Path) -> None:
     if (path / CONFIG).exists():
         raise UserError(

@@ -1,5 +1,6 @@
 """Settings as people write them, in presets, YAML files and KEY=VALUE words, read into one flat dictionary."""
 
+import io
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -60,6 +61,14 @@ def _check_size(root: Node, origin: str) -> None:
         ]
     if level:
         raise UserError(f"{origin} is nested more than {MAX_DEPTH} deep, or has an alias that holds itself.")
+
+
+def to_yaml(tree: dict[str, Any]) -> bytes:
+    yaml, text = YAML(typ="safe", pure=True), io.BytesIO()
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.representer.ignore_aliases = lambda data: True
+    yaml.dump(tree, text)
+    return text.getvalue()
 
 
 def flatten(pairs: Iterable[tuple[Any, Any]], origin: str) -> Flat:

@@ -123,10 +123,9 @@ def _checked(sweep: Sweep) -> tuple[Sweep, Code]:
             raise UserError("A sweep runs on this machine, so ray_address does not apply.")
         if job.settings.stop.progress(0, 0) is None:
             raise UserError("Each trial needs a budget. Give stop.env_steps or stop.seconds.")
-        for name, source in job.code.modules.items():  # two variants' files may have one name
-            needed.modules[
-                name if needed.modules.get(name, source) == source else f"other{len(needed.modules)}.{name}"
-            ] = source
+        for name, source in job.code.modules.items():
+            taken = needed.modules.get(name, source) != source  # two variants' files may have one name
+            needed.modules[f"other{len(needed.modules)}.{name}" if taken else name] = source
         needed.folders = job.code.folders
         copies = max(copies, job.plan.copies)
     return replace(sweep, indices=3 * copies + 1), needed
@@ -213,5 +212,5 @@ def rank(path: Path) -> list[dict[str, Any]]:
     )
     if ranking[0]["scores"]:
         best = sources.nest(sources.override(sweep.base, ranking[0]["settings"]))
-        write_atomically(path / BEST, config.to_yaml(best))
+        write_atomically(path / BEST, sources.to_yaml(best))
     return ranking

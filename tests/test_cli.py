@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ from rig import command
 
 from offbook.actors import load_policy
 from offbook.actors.analysis import analyze
+from offbook.cli.messages import describe_evaluation, describe_summary
+from offbook.cli.progress import Display
 from offbook.configs import presets
 from offbook.core.errors import UserError
 
@@ -39,6 +42,18 @@ def test_a_mistake_exits_with_two_and_one_line(tmp_path):
     for words, cause in [(["train", "cartpole-ppo", "sed=1"], "'seed'"), (["eval", "nowhere"], "no such folder")]:
         result = command(*words, cwd=tmp_path)
         assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1) and cause in result.stderr
+
+
+def test_a_users_metric_named_stage_is_not_taken_for_alphagos(run, capsys):
+    statuses = []
+    summary = run("cartpole-ppo", steps=1, progress=statuses.append).summary | {"stage": 2}
+    Display().show(replace(statuses[-1], metrics=statuses[-1].metrics | {"stage": 2}))
+    assert "  return " in capsys.readouterr().out and "To train on" in describe_summary(statuses[0], summary)
+
+
+def test_eval_shows_no_rounding_error_as_a_standard_deviation():
+    exact = {"gamma": 1, "value": -13, "gap": 0, "std": 1.2e-14, "value_error": None}
+    assert describe_evaluation({"mean": -13, "ci95": 0, "episodes": 2, "exact": exact}).endswith("deviation of 0")
 
 
 def test_eval_plays_a_game_agent_against_fixed_opponents(tictactoe):

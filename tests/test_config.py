@@ -6,7 +6,9 @@ import torch
 import yaml
 from rig import ROOT, contents
 
-from offbook.cluster import config, reference, sources, train
+from offbook.cli import reference
+from offbook.cli.schema import json_schema
+from offbook.cluster import config, sources, train
 from offbook.configs import presets
 from offbook.core.errors import UserError
 from offbook.learner.algorithms import ALGORITHMS, find_algorithm
@@ -106,6 +108,8 @@ def test_a_bad_file_gets_one_message(tmp_path, text, message):
         (None, {"env": "Pendulum-v1", "algorithm": "dqn"}, "does not fit env=Pendulum-v1: dqn needs Discrete actions"),
         (None, {"env": "CartPole-v1", "algorithm": "alphazero"}, "needs a board game"),
         (None, {"env": "connect4", "algorithm": "ppo"}, "board game"),
+        ("cartpole-ppo", {"algorithm": "dqn"}, r"is not a setting of dqn\..* comes from cartpole-ppo\.$"),
+        ("cartpole-ppo", {"epochs": 0}, r"epochs=0 is not valid: [^.]*\.$"),
         ("cartpole-ppo", {"n_steps": 5}, "Here that is 'rollout'"),
         ("cartpole-ppo", {"wrappers": ["TimeLimt"]}, "Did you mean 'TimeLimit'"),
         ("cartpole-ppo", {"wrappers": ["NormalizeObservation"]}, "missing from the saved policy"),
@@ -156,7 +160,16 @@ def test_the_benchmarks_settings_are_valid(path):
 
 def test_the_reference_and_the_schema_in_the_docs_are_the_codes():
     assert (ROOT / "docs/reference.md").read_text("utf-8") == reference.markdown(), "run: make docs"
-    assert (ROOT / "docs/settings.schema.json").read_text("utf-8") == reference.json_schema(), "run: make docs"
+    assert (ROOT / "docs/settings.schema.json").read_text("utf-8") == json_schema(), "run: make docs"
+
+
+@pytest.mark.parametrize(("algorithm", "row"), [("ppo", ["learning_rate", "0.001"]), ("sarsa", ["epsilon", "0.1"])])
+def test_a_terminal_gets_one_plain_row_for_each_setting(algorithm, row, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    reference.show(algorithm)
+    text = capsys.readouterr().out
+    assert [line.split()[:2] for line in text.splitlines() if line.startswith(f"{row[0]} ")] == [row]
+    assert not set(text) & set("`|#")
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -168,7 +181,7 @@ def test_every_setting_has_a_meaning(algorithm):
 
 
 def test_the_schema_takes_what_offbook_takes_and_flags_mistakes(run):
-    validator = jsonschema.Draft202012Validator(json.loads(reference.json_schema()))
+    validator = jsonschema.Draft202012Validator(json.loads(json_schema()))
     validator.check_schema(validator.schema)
     for path in [*presets().values(), run("cartpole-dqn", steps=1).path / "config.yaml"]:
         validator.validate(yaml.safe_load(path.read_text()))  # PyYAML reads 1e-3 as text, as some editors do

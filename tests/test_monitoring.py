@@ -109,7 +109,7 @@ def test_every_query_has_data_and_the_dashboard_shows_named_actors_their_logs_an
 def test_the_display_says_which_side_is_the_limit_and_what_to_change(algorithm, waiting, private, words):
     settings = Rig(env="CartPole-v1", algorithm=algorithm).job.settings.model_copy(update={"actors": 2})
     metrics = {"seconds": 30, "updates": 9, "actors": 2, "waiting/actors": waiting[0], "waiting/learner": waiting[1]}
-    status = Status(Path("runs/a"), settings, "cpu", None, None, Launched(private=private), 2, metrics)
+    status = Status(Path("runs/a"), settings, "cpu", None, Launched(private=private), 2, metrics)
     assert re.search(words, " ".join(describe_limit(status)))
     assert describe_limit(replace(status, metrics=metrics | {"seconds": 1})) is None
     assert "every core" not in " ".join(describe_limit(replace(status, actors_for_cores=8)))  # simulators that wait

@@ -21,9 +21,8 @@ from .studio import Studio
 @contextmanager
 def labelling(run: Path, port: int = 0) -> Iterator[tuple[str, Studio]]:
     """Gives the page's address, and the studio that must be kept at work for the page to have questions."""
-    if not (run / runs.CONFIG).is_file():
-        raise UserError(f"{run} is not a run: it has no {runs.CONFIG}.")
-    if not (settings := config.validate(RunSettings, sources.read_source(run / runs.CONFIG))).asks_a_person:
+    settings = config.validate(RunSettings, sources.read_source(runs.config_of(run)))
+    if not settings.asks_a_person:
         raise UserError(f"{run} asks no person. Train with reward={PREFERENCES}, and leave preferences.teacher out.")
     while not checkpoint_paths(run) and runs.is_live(run):  # it is starting
         time.sleep(0.2)
