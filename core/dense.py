@@ -1,6 +1,7 @@
 """A small dense network outside torch. Calls are nearly all that it costs, and torch's cost several times as much."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from .trunks import Vector
 _ONE_THREAD = 262_144  # multiplications in a product, above which OpenBLAS starts threads that would fight torch's
 _MOST_FEATURES = 512
 SHARED_PRODUCT = 1 << 24  # multiplications in a layer's product, from which torch gains by a second thread
+_SIDE_BY_SIDE = 1 << 21  # and from which a policy and its value gain by a thread each
 
 Tapes = list[list[np.ndarray]]
 
@@ -50,8 +52,9 @@ class Dense:
             for own in layers
         ]
         self._log_std = self._held.get("log_std")
-        self.parameters = [held for own in layers for layer in own for held in (layer.weight, layer.bias)]
-        self.parameters += [] if network.log_std is None else [network.log_std]
+        self.parameters = list(network.parameters())
+        in_turn = [*(held for own in layers for layer in own for held in (layer.weight, layer.bias)), network.log_std]
+        self._turns = {id(held): turn for turn, held in enumerate(in_turn)}
         self.largest_batch = max(1, _ONE_THREAD // max(weight.size for weight, *_ in self._stacks[0]))
 
     def load(self, weights: dict[str, Any]) -> None:
@@ -89,10 +92,11 @@ class Dense:
 class Compiled(Dense):
     """The same, compiled, for large batches and with gradients. An `actor-q` head has none."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, second_thread: bool = False) -> None:
         from . import dense_layers  # imports Numba, which a deployed policy can do without
 
         super().__init__(network)
+        self._beside = ThreadPoolExecutor(1) if second_thread and len(self._stacks) > 1 else None
         self._forward, self._backward = dense_layers.forward, dense_layers.backward
         self._largest = max(held.numel() for held in network.parameters())
         self._coded: list[list[Any]] = [
@@ -105,34 +109,49 @@ class Compiled(Dense):
 
     def forward(self, observations: np.ndarray, value: bool = True) -> tuple[np.ndarray, Tapes]:
         """The outputs, and what each stack's layers took and gave."""
-        seen, tapes, parts = np.ascontiguousarray(self._seen(observations), np.float32), [], []
-        for layers in self._coded if value else self._coded[:1]:
-            tapes.append(tape := [seen])
-            for layer in layers:
-                tape.append(self._forward(tape[-1], *layer))
-            parts.append(tape[-1][:, : len(layer[0])].copy())
+        seen, stacks = np.ascontiguousarray(self._seen(observations), np.float32), self._coded[: 1 + value]
+        tapes = self._each(self._through, len(seen), [(seen, layers) for layers in stacks])
+        parts = [tape[-1][:, : len(layers[-1][0])].copy() for tape, layers in zip(tapes, stacks, strict=True)]
         return self._outputs(parts), tapes
 
     def gradients(self, tapes: Tapes, of_outputs: np.ndarray) -> list[np.ndarray]:
         """Of its `parameters`."""
-        found, slopes = list[np.ndarray](), [of_outputs]
+        slopes = [of_outputs]
         if self._head == "dueling":
             total = of_outputs.sum(1, keepdims=True)
             slopes = [np.concatenate([of_outputs - total / of_outputs.shape[1], total], axis=1)]
         elif self._head == "actor-critic":
             slopes = [of_outputs[:, : self._size], of_outputs[:, -1:]]
             slopes = slopes if len(tapes) > 1 else [np.concatenate(slopes, axis=1)]
-        for tape, layers in zip(tapes[::-1], self._coded[::-1], strict=True):
-            slope = slopes.pop().copy()
-            for depth in reversed(range(len(layers))):
-                weight, _, kind = layers[depth]
-                slope, of_weight, of_bias = self._backward(tape[depth], tape[depth + 1], slope, weight, kind, depth > 0)
-                found[:0] = of_weight, of_bias
-        return found if self._log_std is None else [*found, of_outputs[:, self._size : -1].sum(0)]
+        stacks = self._each(self._back, len(of_outputs), list(zip(tapes, slopes, self._coded, strict=True)))
+        found = [gradient for stack in stacks for gradient in stack]
+        found += [] if self._log_std is None else [of_outputs[:, self._size : -1].sum(0)]
+        return [found[self._turns[id(held)]] for held in self.parameters]
+
+    def _each(self, work: Callable[..., list[np.ndarray]], batch: int, stacks: list[tuple[Any, ...]]) -> Tapes:
+        """A value's own stack goes to a second thread, if there is one and it has enough to do."""
+        if self._beside is None or len(stacks) == 1 or batch * self._largest < _SIDE_BY_SIDE:
+            return [work(*stack) for stack in stacks]
+        second = self._beside.submit(work, *stacks[1])
+        return [work(*stacks[0]), second.result()]
+
+    def _through(self, seen: np.ndarray, layers: list[Any]) -> list[np.ndarray]:
+        tape = [seen]
+        for layer in layers:
+            tape.append(self._forward(tape[-1], *layer))
+        return tape
+
+    def _back(self, tape: list[np.ndarray], slope: np.ndarray, layers: list[Any]) -> list[np.ndarray]:
+        found, slope = list[np.ndarray](), slope.copy()
+        for depth in reversed(range(len(layers))):
+            weight, _, kind = layers[depth]
+            slope, of_weight, of_bias = self._backward(tape[depth], tape[depth + 1], slope, weight, kind, depth > 0)
+            found[:0] = of_weight, of_bias
+        return found
 
 
-def compiled_form(network: Network) -> Compiled | None:
-    return Compiled(network) if network.device.type == "cpu" and is_dense(network) else None
+def compiled_form(network: Network, second_thread: bool = False) -> Compiled | None:
+    return Compiled(network, second_thread) if network.device.type == "cpu" and is_dense(network) else None
 
 
 class _Differentiable(torch.autograd.Function):
@@ -146,13 +165,11 @@ class _Differentiable(torch.autograd.Function):
         return None, None, *map(torch.from_numpy, context.dense.gradients(context.tapes, gradients[0].numpy()))
 
 
-def quickest(network: Network) -> Callable[[torch.Tensor], torch.Tensor]:
+def quickest(network: Network, dense: Compiled | None = None) -> Callable[[torch.Tensor], torch.Tensor]:
     """The call of a network without critics, for a gradient that is not differentiated again."""
-    if (dense := compiled_form(network)) is None:
+    if (own := dense or compiled_form(network)) is None:
         return network
-    return lambda seen: (
-        _Differentiable.apply(dense, seen, *dense.parameters) if dense.suits(len(seen)) else network(seen)
-    )
+    return lambda seen: _Differentiable.apply(own, seen, *own.parameters) if own.suits(len(seen)) else network(seen)
 
 
 def _reader(vector: Vector, standardiser: nn.Module | None) -> Any:

@@ -21,7 +21,7 @@ _ABOVE = np.array(
 _BELOW = np.array([1.19825839e-6, 1.18534706e-4, 2.26843463e-3, 4.89352519e-3], "f")
 _FLAT = np.float32(7.9053111)  # from where it is 1
 
-_compiled = njit(cache=True, fastmath={"contract"}, error_model="numpy")
+_compiled = njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy")
 
 
 @_compiled

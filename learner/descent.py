@@ -22,7 +22,8 @@ class Descent:
 
     def __init__(self, network: Network, optimiser: Adam, usual: str) -> None:
         self._optimiser, self._usual = optimiser, usual
-        self._forward, self._dense = quickest(network), compiled_form(network)
+        self._dense = compiled_form(network)
+        self.outputs = quickest(network, self._dense)
         if self._dense:
             width = network.head.out_features - (network.architecture.head == "dueling")
             targets = torch.tensor([-300, -7, -1.5, -0.2, 0.1, 0.8, 3, 90])
@@ -36,7 +37,7 @@ class Descent:
             return torch.from_numpy(self._by_hand(dense, *(part.numpy() for part in parts)))
         outputs = []
         for observation, action, target, weight in zip(*parts, strict=True):
-            self._optimiser.minimise((weight * loss(every := self._forward(observation), action, target)).mean())
+            self._optimiser.minimise((weight * loss(every := self.outputs(observation), action, target)).mean())
             outputs.append(every.detach())
         return torch.cat(outputs)
 

@@ -10,7 +10,8 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from ..core.chunks import Chunk, Columns
-from ..core.dense import quickest
+from ..core.cores import usable_cores
+from ..core.dense import Compiled, compiled_form, quickest
 from ..core.devices import to_device
 from ..core.errors import UserError
 from ..core.networks import Architecture, Network
@@ -161,9 +162,13 @@ class PolicyGradient[Own: OnPolicySettings]:
         self.waiting: list[Columns] = []
 
     @cached_property
+    def dense(self) -> Compiled | None:
+        return compiled_form(self.network, second_thread=self.settings.threads != 1 and usable_cores() > 1)
+
+    @cached_property
     def outputs(self) -> Callable[[torch.Tensor], torch.Tensor]:
         """The network's call, in its quickest form."""
-        return quickest(self.network)
+        return quickest(self.network, self.dense)
 
     def add(self, chunk: Chunk) -> None:
         self.waiting.append(chunk.columns)

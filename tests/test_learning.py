@@ -11,10 +11,13 @@ from rig import Rig, weights_of
 from offbook.actors import load_policy
 from offbook.actors.evaluation import evaluate
 from offbook.actors.policies import EpsilonGreedy
+from offbook.core import dense
 from offbook.core.errors import RunError
 from offbook.core.inference import Inference
 from offbook.core.plans import Assignment
 from offbook.core.spaces import Actions
+from offbook.learner.algorithms import ppo, source_of
+from offbook.learner.clipped import PROBED
 from offbook.learner.descent import LOSSES
 
 SMALL = {"envs": 8, "rollout": 16, "learning_rate": 0.01, "network": {"hidden": [16]}}
@@ -154,6 +157,42 @@ def test_dqns_steps_are_those_of_autograd_and_torchs_adamw(loss, kind, conservat
         adam.step()
     torch.testing.assert_close(found[2, rows], weight[rows] * each, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(list(ours.network.parameters()), list(theirs.parameters()), atol=2e-5, rtol=0)
+
+
+def watched_ppo(monkeypatch, **given):
+    """With the sizes of the minibatches that its loss has been given."""
+    sizes, loss = [], ppo.Algorithm._loss
+    monkeypatch.setattr(ppo.Algorithm, "_loss", lambda own, *batch: sizes.append(len(batch[0])) or loss(own, *batch))
+    return Rig(**QUICK["ppo"] | {"envs": 4, "rollout": 32, "minibatch_size": 64, "epochs": 6} | given), sizes
+
+
+@pytest.mark.parametrize("env", ["Acrobot-v1", "Pendulum-v1", "Taxi"])
+@pytest.mark.parametrize("separate_value", [True, False])
+def test_ppos_steps_by_hand_are_those_of_autograd(monkeypatch, env, separate_value):
+    given = {"env": env, "separate_value": separate_value, "entropy_weight": 0.3, "adam_epsilon": 0.01, "clip": 0.02}
+    monkeypatch.setattr(dense, "_SIDE_BY_SIDE", 0)
+    rig, sizes = watched_ppo(monkeypatch, **given)
+    ours = rig.rounds(2).learner
+    assert set(sizes) == {PROBED} and ours.metrics()["clip_fraction"] > 0.05
+    monkeypatch.setattr(dense, "is_dense", lambda network: False)
+    rig, sizes = watched_ppo(monkeypatch, **given)
+    theirs = rig.rounds(2).learner
+    assert set(sizes) == {64} and ours.metrics()["approx_kl"] == pytest.approx(theirs.metrics()["approx_kl"], rel=0.01)
+    torch.testing.assert_close(list(ours.network.parameters()), list(theirs.network.parameters()), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        ("1 + settings.clip)", "1 + 2 * settings.clip)"),
+        ("return loss,", "return loss + 1e-3 * self.network.head.weight.abs().sum(),"),
+    ],
+)
+def test_an_edited_loss_of_ppo_is_the_one_that_trains(tmp_path, edit):
+    (tmp_path / "edited.py").write_text(source_of("ppo").read_text().replace(*edit))
+    given = QUICK["ppo"] | {"env": "CartPole-v1", "clip": 0.01, "epochs": 4}
+    usual, edited = (Rig(**given | {"algorithm": name}).rounds(2) for name in ("ppo", str(tmp_path / "edited.py")))
+    assert np.abs(weights_of(usual.learner.network) - weights_of(edited.learner.network)).max() > 1e-4
 
 
 def test_the_target_network_stays_fixed_and_then_takes_buffers_too(device):

@@ -124,8 +124,8 @@ class Algorithm:
         self.target = copy.deepcopy(network).eval().requires_grad_(False)
         self.replay = Trajectories(self.spaces.observations, settings.replay_capacity, network.device)
         self._updates, self._actions = 0, math.prod(self.spaces.actions.choices)
-        self._online, self._target = quickest(network), quickest(self.target)
         self._descend = Descent(network, optimiser, settings.loss)
+        self._online, self._target = self._descend.outputs, quickest(self.target)
         self._steps = network.graphed(self._gradient_steps)
 
     def add(self, chunk: Chunk) -> None:

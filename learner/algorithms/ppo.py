@@ -13,6 +13,7 @@ from ...core.plans import Plan
 from ...core.settings import Fraction, Width
 from ...core.spaces import Spaces
 from .. import on_policy
+from ..clipped import PROBED, Stepper
 from ..on_policy import OnPolicySettings, PolicyGradient, Steps, explained_variance, split, standardised, total_loss
 from ..optimiser import Adam
 from ..sequences import minibatches, sequences
@@ -60,7 +61,7 @@ def plan(settings: Settings, spaces: Spaces) -> Plan:
 class Algorithm(PolicyGradient[Settings]):
     def __init__(self, settings: Settings, network: Network, optimiser: Adam, rng: np.random.Generator) -> None:
         super().__init__(settings, network, optimiser, rng)
-        self._step = network.graphed(self._gradient_step)
+        self._stepper = Stepper(self._loss, settings, network, self.dense, optimiser)
 
     def update(self, progress: float | None) -> tuple[int, Metrics]:
         settings, steps = self.settings, self.take()
@@ -70,11 +71,14 @@ class Algorithm(PolicyGradient[Settings]):
         samples = [*map(steps.tensor, (steps.before, steps["action"], scalars))]
         samples += [] if (legal := steps.legal) is None else [legal]
 
+        rows, *probe = (column[:PROBED] for column in samples)
+        step = self._stepper.quickest(settings, [steps.observations(rows), *probe])
+
         results: list[torch.Tensor] = []
         for _ in range(settings.epochs):
             earlier = len(results)
             for (rows, *minibatch), recalled in self._minibatches(steps, samples):
-                results.append(self._step(steps.observations(rows), *minibatch, **recalled).clone())
+                results.append(step(steps.observations(rows), *minibatch, **recalled).clone())
 
         steps.update_normaliser()
         metrics: Metrics = dict(zip(REPORTED, torch.stack(results[earlier:]).mean(0), strict=True))
@@ -94,14 +98,15 @@ class Algorithm(PolicyGradient[Settings]):
             minibatch = [column.index_select(0, steps.tensor(chosen)) for column in samples]
             yield minibatch, {"recalled": (steps.tensor(states[firsts]), steps.tensor(real))}
 
-    def _gradient_step(
+    def _loss(
         self,
         observation: torch.Tensor,
         action: torch.Tensor,
         scalars: torch.Tensor,
         legal: torch.Tensor | None = None,
         recalled: tuple[torch.Tensor, torch.Tensor] | None = None,
-    ) -> torch.Tensor:
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """With the figures that are `REPORTED`."""
         settings, (old_log_prob, advantage, target) = self.settings, scalars.unbind(1)
         policy, value = split(self.network.unrolled(observation, *recalled) if recalled else self.outputs(observation))
         policy = self.distribution.of(policy, legal)
@@ -112,7 +117,6 @@ class Algorithm(PolicyGradient[Settings]):
         clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
         policy_loss = -torch.minimum(ratio * advantage, clipped * advantage).mean()
         loss, parts = total_loss(settings, policy_loss, self.distribution.entropy(policy), value, target)
-        self.optimiser.minimise(loss)
         with torch.no_grad():
             approx_kl, clip_fraction = (ratio - 1 - log_ratio).mean(), (ratio != clipped).float().mean()
-            return torch.stack([*parts.values(), approx_kl, clip_fraction])
+        return loss, torch.stack([*parts.values(), approx_kl, clip_fraction])
