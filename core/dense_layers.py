@@ -100,7 +100,7 @@ def backward(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """From the gradient of y, which it overwrites, to those of x (if the layer is `inner`), the weight and the bias.
 
-    Units with no gradient in a whole block are passed over. After a rectifier, often most have none.
+    After a rectifier, units with no gradient in a whole block are passed over. Often most have none.
     """
     outputs, inputs = weight.shape
     of_x, of_weight = _zeros(len(x) * inner, inputs), _zeros(outputs, inputs)
@@ -117,7 +117,7 @@ def backward(
                     row[unit] -= row[unit] * made[unit] * made[unit]
             for unit in range(outputs):
                 of_bias[unit] += row[unit]
-        live, samples = _live(block, outputs), np.arange(len(block))
+        live, samples = _live(block, outputs) if kind == 1 else np.arange(outputs), np.arange(len(block))
         _add_product(of_weight, block.T, x[first : first + _BLOCK, :inputs], live, samples)
         if inner:
             _add_product(of_x[first:], block, weight, samples, live)

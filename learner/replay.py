@@ -12,6 +12,8 @@ from ..core.devices import to_device
 from ..core.errors import UserError
 from ..core.spaces import Observations
 
+_SHORT_ROW = 256  # elements
+
 
 def observation_bytes(space: Observations) -> int:
     """For one row."""
@@ -35,9 +37,16 @@ def check_memory(needed: int) -> None:
         )
 
 
+def rows_of(column: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+    """`column[rows]`. torch takes five times as long as NumPy over a short row."""
+    if column.is_cpu and column.stride(0) <= _SHORT_ROW:
+        return torch.from_numpy(column.numpy().take(rows.numpy(), axis=0))
+    return column.index_select(0, rows)
+
+
 def gather(frames: torch.Tensor, rows: torch.Tensor, space: Observations) -> torch.Tensor:
     """Observations [batch, *shape], from the rows [batch, stack] that hold their frames."""
-    return frames.index_select(0, rows.reshape(-1)).view(len(rows), *space.shape)
+    return rows_of(frames, rows.reshape(-1)).view(len(rows), *space.shape)
 
 
 class Table:

@@ -16,6 +16,7 @@ from .. import on_policy
 from ..clipped import PROBED, Stepper
 from ..on_policy import OnPolicySettings, PolicyGradient, Steps, explained_variance, split, standardised, total_loss
 from ..optimiser import Adam
+from ..replay import rows_of
 from ..sequences import minibatches, sequences
 from . import Metrics
 
@@ -90,12 +91,12 @@ class Algorithm(PolicyGradient[Settings]):
         count = math.ceil(len(steps) / self.settings.minibatch_size)
         if not self.settings.memory:
             order = steps.tensor(self.rng.permutation(len(steps)))
-            shuffled = (column.index_select(0, order).tensor_split(count) for column in samples)
+            shuffled = (rows_of(column, order).tensor_split(count) for column in samples)
             yield from ((minibatch, {}) for minibatch in zip(*shuffled, strict=True))
             return
         states, cut = steps["memory"], sequences(steps.goes_on, self.settings.sequence_length)
         for chosen, firsts, real in minibatches(*cut, count, self.rng):
-            minibatch = [column.index_select(0, steps.tensor(chosen)) for column in samples]
+            minibatch = [rows_of(column, steps.tensor(chosen)) for column in samples]
             yield minibatch, {"recalled": (steps.tensor(states[firsts]), steps.tensor(real))}
 
     def _loss(

@@ -68,7 +68,7 @@ class Oracle:
                 found["std"] = None
                 with suppress(UserError):  # a fair bet that is made for ever has a value, and no variance
                     spread = exact.return_variance(model, table, gamma) + (values - value) ** 2
-                    found["std"] = float(np.sqrt(model.start[begun] @ spread[begun]))
+                    found["std"] = std if (std := float(np.sqrt(model.start[begun] @ spread[begun]))) > 1e-9 else 0.0
         if whole and (self._limit or 1) * len(model.reward) <= _LONGEST_RECURSION:
             limit = self._limit
             returns = exact.evaluate_policy(model, table, 1, limit) if limit else chain.total(chain.rewards, 1)
