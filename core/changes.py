@@ -93,34 +93,34 @@ def _reach(
 
 
 @njit(cache=True)
-def _number(cells: np.ndarray, images: int, rows: int, columns: int, stride: int) -> tuple[np.ndarray, np.ndarray]:
-    """Renumbers the cells from 0, in place. Returns their places, and how many have each offset from a stride.
+def _number(cells: np.ndarray, images: int, rows: int, columns: int, stride: int) -> np.ndarray:
+    """Renumbers the cells from 0, in place, and returns their places.
 
-    Those with the same offset are together, as they meet the same taps of the next convolution.
+    Those with one offset from the stride meet the same taps of the next convolution, so they are together. Each offset
+    has equally many numbers, and the spare ones have the place 0.
     """
-    numbers, counts = np.full(images * rows * columns, -1, np.int32), np.zeros(stride**2, np.int64)
-    places, count = np.zeros((min(len(cells), len(numbers)), 4), np.int32), 0
+    numbers, counts = np.full((images, rows, columns), -1, np.int32), np.zeros(stride**2, np.int64)
+    flat, offsets = numbers.reshape(-1), np.arange(rows)[:, None] % stride * stride + np.arange(columns) % stride
     for cell in cells:
-        numbers[cell] = 0
-    for offset in range(stride**2):
-        for image in range(images):
-            for y in range(offset // stride, rows, stride):
-                for x in range(offset % stride, columns, stride):
-                    at = (image * rows + y) * columns + x
-                    if numbers[at] == 0:
-                        places[count, 0], places[count, 2], places[count, 3] = image, y, x
-                        numbers[at], count = count, count + 1
-        counts[offset] = count - counts.sum()
+        flat[np.uint64(cell)] = 0
+    found = np.argwhere(numbers == 0)
+    for image, y, x in found:
+        numbers[image, y, x] = counts[offsets[y, x]]
+        counts[offsets[y, x]] += 1
+    most = counts.max()
+    places = np.zeros((most * stride**2, 4), np.int32)
+    for image, y, x in found:
+        numbers[image, y, x] = at = numbers[image, y, x] + most * offsets[y, x]
+        places[at, 0], places[at, 2], places[at, 3] = image, y, x
     for index in range(len(cells)):
-        cells[index] = numbers[cells[index]]
-    return places[:count], counts
+        cells[index] = flat[np.uint64(cells[index])]
+    return places
 
 
 class _Cells(NamedTuple):
     """The outputs of a convolution at which images differ from the background."""
 
     places: np.ndarray  # [cells, 4], as those of `Changes`, with 0 for the channel
-    counts: np.ndarray  # [stride × stride]: see `_number`
     changes: torch.Tensor  # [cells, channels]
 
 
@@ -138,24 +138,25 @@ def _through_first(layer: Any, base: torch.Tensor, scale: float, changes: Change
     """Rectified."""
     rows, columns = base.shape[2:]
     entries, cells, taps = _reach(changes.places, layer.kernel_size[0], (0,) * layer.stride[0], rows, columns)
-    places, counts = _number(cells, changes.images, rows, columns, next_stride)
+    places = _number(cells, changes.images, rows, columns, next_stride)
     own = Links.plain(np.arange(len(places), dtype=np.int32), places[:, 2] * columns + places[:, 3])
     usual = linked(_as_rows(base), len(places), own)
     added = linked(
-        layer.weight.flatten(1).T, len(places), Links(cells, taps, changes.sizes[entries] * np.float32(scale))
+        layer.weight.flatten(1).T, len(places), Links(cells, taps, (changes.sizes * np.float32(scale)).take(entries))
     )
-    return _Cells(places, counts, (usual + added).relu_() - usual.relu())
+    return _Cells(places, (usual + added).relu_() - usual.relu())
 
 
 def _through_second(layer: Any, base: torch.Tensor, images: int, cells: _Cells) -> torch.Tensor:
     """A cell meets span × span of the taps, so those with one offset from the stride share one product."""
     side, stride, base = layer.kernel_size[0], layer.stride[0], layer(base)
     span, (entries, to, taps) = side // stride, _reach(cells.places, side, (0,) * stride, *base.shape[2:])
-    by_offset = layer.weight.unflatten(3, (span, stride)).unflatten(2, (span, stride)).permute(3, 5, 1, 2, 4, 0)
-    pairs = zip(cells.changes.split(cells.counts.tolist()), by_offset.flatten(3).flatten(0, 1), strict=True)
+    by_offset = layer.weight.unflatten(3, (span, stride)).unflatten(2, (span, stride)).permute(3, 5, 2, 4, 0, 1)
+    matrices = by_offset.reshape(stride**2, -1, layer.in_channels).mT
+    products = cells.changes.view(stride**2, -1, layer.in_channels) @ matrices
     down, across = np.divmod(np.arange(side**2, dtype=np.int32), side)
-    of = entries * span**2 + (down // stride * span + across // stride)[taps]
-    return _as_images(base, images, torch.cat([part @ matrix for part, matrix in pairs]), Links.plain(to, of))
+    of = entries * span**2 + (down // stride * span + across // stride).take(taps)
+    return _as_images(base, images, products, Links.plain(to, of))
 
 
 def convolved(base: torch.Tensor, layers: Sequence[Any], scale: float, changes: Changes) -> torch.Tensor:

@@ -21,7 +21,7 @@ class _Codec(threading.local):
     """Making these costs more than a small chunk does."""
 
     def __init__(self) -> None:
-        self.compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+        self.compressor = zstandard.ZstdCompressor(level=1)
         self.decompressor = zstandard.ZstdDecompressor()
 
 
@@ -46,7 +46,7 @@ class Chunk:
 def encode(chunk: Chunk) -> bytes:
     layout = [(name, column.dtype.str, column.shape) for name, column in chunk.columns.items()]
     header = json.dumps({"stamp": chunk.stamp, "steps": chunk.steps, "notes": chunk.notes, "layout": layout}).encode()
-    raw = b"".join(column.tobytes() for column in chunk.columns.values())
+    raw = b"".join(np.ascontiguousarray(column).data for column in chunk.columns.values())
     return _LENGTH.pack(len(header)) + header + _codec.compressor.compress(raw)
 
 

@@ -84,23 +84,24 @@ class Stem(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         first, *later = cast(list[Any], self.layers)
-        if not x.is_cpu or torch.compiler.is_exporting():
-            return self._rest(first(self.planes(x)), later)
-        from . import changes, pixels  # import Numba
+        own, rounded = x.is_cpu and not torch.compiler.is_exporting(), torch.is_autocast_enabled("cpu")
+        if own and not rounded and len(x) >= _FEWEST_ALIKE:
+            from . import changes  # imports Numba
 
-        scale, rounded = self.planes.scale, torch.is_autocast_enabled("cpu")
-        if not rounded and len(x) >= _FEWEST_ALIKE and (found := changes.from_background(x)):
-            return changes.convolved(first(self.planes(found[0])), [first, *later], scale, found[1])
-        if rounded and x.dtype == torch.uint8 and first.stride[0] == math.gcd(4, *first.kernel_size, *x.shape[2:]) == 4:
-            # Each 4 × 4 patch becomes channels: oneDNN works out the gradient of many sooner than that of four.
-            patches = (first.weight * scale).unflatten(3, (-1, 4)).unflatten(2, (-1, 4))
-            patches = patches.permute(0, 2, 4, 1, 3, 5).flatten(3).permute(0, 3, 1, 2)
-            return self._rest(nn.functional.conv2d(pixels.folded(x), patches, first.bias), later)
-        return self._rest(first(self.planes(x)), later)
-
-    @staticmethod
-    def _rest(x: torch.Tensor, later: list[Any]) -> torch.Tensor:
+            if found := changes.from_background(x):
+                return changes.convolved(first(self.planes(found[0])), [first, *later], self.planes.scale, found[1])
+        folds = own and rounded and x.dtype == torch.uint8
+        folds = folds and first.stride[0] == math.gcd(4, *first.kernel_size, *x.shape[2:]) == 4
+        x = self._folded(x, first) if folds else first(self.planes(x))
         return (later[0](x.relu_()) if later else x).relu_()
+
+    def _folded(self, x: torch.Tensor, first: Any) -> torch.Tensor:
+        """Each 4 × 4 patch becomes channels: oneDNN works out the gradient of many sooner than that of four."""
+        from .pixels import folded  # imports Numba
+
+        patches = (first.weight * self.planes.scale).unflatten(3, (-1, 4)).unflatten(2, (-1, 4))
+        patches = patches.permute(0, 2, 4, 1, 3, 5).flatten(3).permute(0, 3, 1, 2)
+        return nn.functional.conv2d(folded(x), patches, first.bias)
 
 
 class FlattenPlanes(nn.Module):

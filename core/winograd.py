@@ -99,8 +99,8 @@ class Convolution(nn.Conv2d):
             return super().forward(x)
         down, across = transforms(rows // stride, taps, padding), transforms(columns // stride, taps, padding)
         spread = _Transform.apply(_cells_first(x, stride), down.forth, across.forth)
-        weight = _Transform.apply(_cells_first(self.weight, stride), down.kernel, across.kernel)
-        product = torch.bmm(spread.flatten(0, 1), weight.flatten(0, 1).transpose(1, 2))
+        weight = _Transform.apply(_cells_first(self.weight, stride).mT, down.kernel, across.kernel)
+        product = torch.bmm(spread.flatten(0, 1), weight.flatten(0, 1))
         y = _Transform.apply(product.unflatten(0, spread.shape[:2]), down.back, across.back)
         y = y if self.bias is None else y + self.bias
         return _Relaid.apply(y.permute(2, 3, 0, 1), (0, 2, 3, 1))  # channels-last
