@@ -141,8 +141,10 @@ def private_ray(dashboard: bool, cpus: int = 0) -> Iterator[Launched]:
                 include_dashboard=None if dashboard else False,  # None: if its packages are installed
                 object_store_memory=_OBJECT_STORE_BYTES,
             ) as context,
+            ExitStack() as ending,
         ):
             node = worker.global_worker.node
+            ending.callback(node.kill_monitor, check_alive=False)  # Ray would wait a second for it
             janitor.mind(node.get_session_dir_path())
             vital = {name: node.all_processes[name][0].process for name in ("gcs_server", "raylet")}
             address = f"http://{context.dashboard_url}" if context.dashboard_url else None
