@@ -24,7 +24,6 @@ def measure(*words):
         subprocess.run([*OFFBOOK, "train", *map(str, words), "--out", run], check=True, stdout=subprocess.DEVNULL)
         took = time.perf_counter() - began
         rows = [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
-        rows = rows or [json.loads(Path(run, "summary.json").read_text())]  # no game has ended
     last = rows[-1]
     steady = [row for row in rows if (row["updates"] or not last["updates"]) and row["seconds"] >= last["seconds"] / 3]
     first = steady[0] if steady[1:] else dict.fromkeys(last, 0)

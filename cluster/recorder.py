@@ -25,6 +25,7 @@ _FIRST_ROWS = 20  # are as close together as reports come, so that a run of a fe
 _ROWS_AN_HOUR, _LONGEST_GAP = 3600, 60.0  # after an hour the rows thin out, so that a long run's files stay small
 _RECENT_SECONDS = 10.0  # over which waiting is measured, since work comes in bursts
 _SOON = 10.0
+_COUNTS = "env_steps", "updates", "simulations"  # on a large board, it is minutes before a game ends and gives steps
 # The first of these that a run has chooses its best checkpoint. One with stages, or a learned reward, is best
 # at its newest.
 _SCORES = "exact_value", "start_value", "episode_return", "rating"
@@ -77,14 +78,14 @@ class Recorder:
             return
         evaluate = self.evaluations.is_due(report)
         gap = min(_LONGEST_GAP, max(1, seconds / _ROWS_AN_HOUR)) * (self.metrics.rows >= _FIRST_ROWS)
-        grown = report.metrics["env_steps"] >= GROWTH * self._row.get("env_steps", 0)
+        grown = report.metrics["env_steps"] >= max(1, GROWTH * self._row.get("env_steps", 0))
         if evaluate or seconds >= self._due:
             saved = self.checkpoint()
             if evaluate:
                 self._evaluate(saved)
         elif seconds - self._row.get("seconds", 0) >= gap or grown:
             self._write_row(report.metrics)
-        if report.metrics["env_steps"] and seconds - self.latest.get("seconds", -1) >= 1:
+        if any(map(report.metrics.get, _COUNTS)) and seconds - self.latest.get("seconds", -1) >= 1:
             self._as_row(report.metrics)
 
     def keep(self, entries: list[Entry]) -> None:
@@ -106,7 +107,7 @@ class Recorder:
         def rate(name: str, before: dict[str, Any]) -> float:
             return (row.get(name, 0) - before.get(name, 0)) / max(1e-3, row["seconds"] - before.get("seconds", 0))
 
-        for count in ("env_steps", "updates", "simulations"):
+        for count in _COUNTS:
             if count in row:
                 row[f"{count}_per_second"] = round(rate(count, self._row), 1)
         if self._crew.actors:
@@ -118,7 +119,7 @@ class Recorder:
         return row
 
     def _is_new(self, metrics: dict[str, Any]) -> bool:
-        return any(metrics[count] != self._row.get(count, 0) for count in ("env_steps", "updates"))
+        return any(metrics.get(count, 0) != self._row.get(count, 0) for count in _COUNTS)
 
     def _write_row(self, metrics: dict[str, Any]) -> None:
         if self._is_new(metrics):

@@ -45,8 +45,12 @@ def uses_bfloat16(device: torch.device, precision: Precision) -> bool:
 
 
 def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
-    """On the CPU the tensor shares a writable array's memory."""
-    return torch.from_numpy(array if array.flags.writeable else array.copy()).to(device)
+    """On the CPU the tensor shares a writable array's memory. On CUDA the copy is queued, and nothing waits for it."""
+    tensor = torch.from_numpy(array if array.flags.writeable else array.copy())
+    if device.type != "cuda":
+        return tensor.to(device)
+    with torch.cuda.device(device):
+        return tensor.pin_memory().to(device, non_blocking=True)  # torch keeps the pinned block until that is done
 
 
 def _keep_freed_memory() -> None:

@@ -26,8 +26,6 @@ class ImitationSettings(LogSettings):
     """The value has a trunk of its own"""
     normalise_observations: bool = True
     """By each element's mean and deviation in the demonstrations, clipped to ±10"""
-    least_std: PositiveFloat = 0.1
-    """Of Box actions, where -1 and 1 are the bounds. It leaves a run that starts from this one room to explore"""
     learning_rate: PositiveFloat = 1e-3
     weight_decay: float = Field(0.1, ge=0)
 

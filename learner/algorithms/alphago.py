@@ -31,14 +31,13 @@ from . import Metrics, alphazero
 
 STAGES = "supervised", "improving", "valuing", "searching", "finished"
 _MEASURE_EVERY = 100  # updates
+_ROLLOUT_RATE = 0.03  # the linear policy's learning rate
 _RATIO_LIMIT = 2.0  # on the importance weight of a move that slightly older weights made
 
 
 class Supervised(Frozen):
     updates: PositiveInt = 3000
     """Stage 1: of the policy network and of the rollout policy, on recorded moves"""
-    rollout_rate: PositiveFloat = 0.03
-    """The rollout policy's learning rate"""
 
 
 class Improving(Frozen):
@@ -225,9 +224,8 @@ class Algorithm:
         assert library is not None
         progress = self._done / settings.supervised.updates
         logits, quick, moves = self._both_policies(library.draw(settings.batch_size, self.rng))
-        rate, quick_loss = settings.supervised.rollout_rate, functional.cross_entropy(quick, moves)
         losses: Metrics = {
-            "rollout_loss": self._minimise("rollout", quick_loss, progress, rate),
+            "rollout_loss": self._minimise("rollout", functional.cross_entropy(quick, moves), progress, _ROLLOUT_RATE),
             "policy_loss": self._minimise("supervised", functional.cross_entropy(logits, moves), progress),
         }
         self._done += 1

@@ -18,6 +18,8 @@ from . import Metrics
 
 defaults, architecture, plan = imitation.defaults, on_policy.architecture, imitation.plan
 
+LEAST_STD = 0.1  # of Box actions between -1 and 1. It leaves a run that starts from this one room to explore
+
 
 class Settings(ImitationSettings):
     NEEDS = ()
@@ -47,7 +49,7 @@ class Algorithm:
             self.optimiser.minimise(loss := self.loss(*batch))
             losses.append(loss.detach())
             if network.log_std is not None:
-                network.log_std.data.clamp_(min=math.log(settings.least_std))
+                network.log_std.data.clamp_(min=math.log(LEAST_STD))
         return BATCHES, {"loss": torch.stack(losses).mean()}
 
     def judged(self, outputs: torch.Tensor, action: torch.Tensor) -> torch.Tensor:

@@ -21,6 +21,8 @@ from . import Metrics
 Product = Callable[[torch.Tensor], torch.Tensor]
 architecture = on_policy.architecture
 
+_SHARES = [0.8**tried for tried in range(10)]  # of the whole step, which the line search tries in turn
+
 
 class Settings(OnPolicySettings):
     max_kl: PositiveFloat = 0.01
@@ -29,10 +31,6 @@ class Settings(OnPolicySettings):
     """Of conjugate gradient"""
     damping: NonNegativeFloat = 0.1
     """Added to the Fisher matrix's diagonal"""
-    fisher_share: float = Field(1.0, gt=0, le=1)
-    """Of the batch, from which that matrix is estimated"""
-    backtracks: int = Field(10, ge=1, le=100)
-    """Steps that the line search tries, each 0.8 of the last"""
     gae_lambda: Fraction = 0.95
     """0 trusts the next value alone, 1 the rewards alone"""
     value_epochs: PositiveInt = 10
@@ -130,16 +128,13 @@ class Algorithm(PolicyGradient[Settings]):
 
         before = surrogate(policy)
         gradient = _flat(torch.autograd.grad(before, self.parameters, retain_graph=True, materialize_grads=True))
-        if settings.fisher_share < 1:
-            some = self.rng.permutation(len(old))[: math.ceil(settings.fisher_share * len(old))].tolist()
-            policy = self._policy(observations[some], None if legal is None else legal[some])
         direction = conjugate_gradient(product := self.fisher(policy), gradient, settings.cg_iterations)
         step = direction * (2 * limit / (direction @ product(direction))).sqrt()
 
         found: Metrics = {"entropy": distribution.entropy(old), "kl": 0.0, "gain": 0.0, "step_share": 0.0}
         with torch.no_grad():
             origin = _flat(self.parameters)
-            for share in (0.8**tried for tried in range(settings.backtracks)):
+            for share in _SHARES:
                 torch._foreach_copy_(self.parameters, self._shaped(origin + share * step))
                 kl, gain = distribution.kl(old, new := self._policy(observations, legal)), surrogate(new) - before
                 if kl <= limit and gain > 0:
