@@ -2,8 +2,8 @@
 
 usage: compare.py [ROW ...] [--repeats N]
 
-With no rows, it runs those that have a target. cpprb has no build for a Python past 3.12: set CPPRB_PYTHON if that
-is not `python3.12`.
+With no rows, it runs those that have a target. cpprb and Sample Factory need Python 3.12, and get environments of
+their own: set OLDER_PYTHON if that is not `python3.12`.
 """
 
 import argparse
@@ -25,7 +25,6 @@ from offbook.core.devices import uses_bfloat16
 
 HERE = Path(__file__).resolve().parent
 PEERS = Path(os.environ.get("PEERS_VENV", HERE.parent / ".venv-peers")) / "bin/python"
-CPPRB = PEERS.parents[1] / "cpprb/bin/python"
 BFLOAT16 = uses_bfloat16(torch.device("cpu"), "auto")
 PONG_SECONDS, SEARCH_SECONDS, CONTROL_SECONDS = 20, 3, 3
 WITH_RLLIB = "cartpole-ppo", "cartpole-dqn"
@@ -67,7 +66,11 @@ def pong_sides(algorithm):
 
     peer = partial(number_from, PEERS, HERE / "peers/sb3_pong.py", algorithm, PONG_SECONDS * 2 / 3)
     sides = {"offbook, inline": ours, "offbook, through Ray": partial(ours, "actors=null")}
-    peers = {"Stable-Baselines3": peer} | ({"RLlib": rllib("pong-ppo", PONG_SECONDS / 2)} if algorithm == "ppo" else {})
+    peers = {"Stable-Baselines3": peer}
+    if algorithm == "ppo":
+        python = older("sample-factory", "sample-factory==2.1.1", "ale-py==0.10.2", "torch==2.13.0")
+        peers["Sample Factory"] = partial(number_from, python, HERE / "peers/sample_factory_pong.py", PONG_SECONDS / 2)
+        peers["RLlib"] = rllib("pong-ppo", PONG_SECONDS / 2)
     return peers, sides | ({"offbook, float32": partial(ours, "precision=float32")} if BFLOAT16 else {})
 
 
@@ -107,9 +110,8 @@ def control_sides(row):
 
 
 def sampling_sides():
-    install(CPPRB, os.environ.get("CPPRB_PYTHON", "python3.12"), "cpprb==11.0.0")
-    run = partial(number_from, one_core=True)
-    peers = {"cpprb, compressed": partial(run, CPPRB, HERE / "peers/cpprb_sampling.py", SEARCH_SECONDS)}
+    run, python = partial(number_from, one_core=True), older("cpprb", "cpprb==11.0.0")
+    peers = {"cpprb, compressed": partial(run, python, HERE / "peers/cpprb_sampling.py", SEARCH_SECONDS)}
     return peers, {"offbook": partial(run, sys.executable, HERE / "sampling.py", SEARCH_SECONDS)}
 
 
@@ -160,6 +162,11 @@ def install(python, maker, *wanted):
     if not python.exists():
         subprocess.run([maker, "-m", "venv", python.parents[1]], check=True)
     subprocess.run([python, "-m", "pip", "install", "-qq", *wanted], check=True)
+
+
+def older(name, *wanted):
+    install(python := PEERS.parents[1] / name / "bin/python", os.environ.get("OLDER_PYTHON", "python3.12"), *wanted)
+    return python
 
 
 def install_peers(*more):

@@ -4,7 +4,7 @@ usage: openspiel_search.py [SECONDS]
 
 Both sides search positions after four random moves, with 100 simulations, PUCT, proofs, and the game's default network
 with random weights. OpenSpiel's search is that of its Python AlphaZero: a position at a time, and one network call for
-each leaf's prior and value. Its network is a frozen TorchScript module, with the batch norms folded in.
+each leaf's prior and value. Its network runs in onnxruntime, which is quicker than torch for one position.
 """
 
 import functools
@@ -16,12 +16,14 @@ import warnings
 import numpy as np
 import torch
 from games import write_the_tutorials_game
+from onnxruntime import InferenceSession, SessionOptions
 from open_spiel.python.algorithms import mcts
 from open_spiel.python.observation import make_observation
 
 from offbook.actors.search import NetworkModel, SearchSettings, search
 from offbook.cluster import config
 from offbook.core.devices import set_threads
+from offbook.core.errors import silenced
 from offbook.core.inference import Inference
 from offbook.core.networks import Network
 from offbook.envs.games import make_game, random_openings
@@ -42,9 +44,12 @@ class Evaluator(mcts.Evaluator):
     """Where our planes are not OpenSpiel's, it fills as many as it has, which costs it nothing more."""
 
     def __init__(self, game, network):
-        self.seen = torch.zeros(1, *network.architecture.spaces.observations.shape)
-        with warnings.catch_warnings(action="ignore"):
-            self.network = torch.jit.freeze(torch.jit.trace(network.eval(), self.seen))
+        self.seen, options = torch.zeros(1, *network.architecture.spaces.observations.shape), SessionOptions()
+        with silenced(), warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(network.eval(), (self.seen,), input_names=["seen"], verbose=False)
+        options.intra_op_num_threads = 1
+        self.network = InferenceSession(program.model_proto.SerializeToString(), options)
+        self.inputs = {"seen": self.seen.numpy()}
         self.observer = make_observation(game)
         self.filled = self.seen.numpy().reshape(-1)[: self.observer.tensor.size]
         self.known = {}
@@ -53,8 +58,7 @@ class Evaluator(mcts.Evaluator):
         if (key := tuple(state.history())) not in self.known:
             self.observer.set_from(state, state.current_player())
             self.filled[:] = self.observer.tensor[: len(self.filled)]
-            with torch.inference_mode():
-                self.known[key] = self.network(self.seen)[0].numpy()
+            self.known[key] = self.network.run(None, self.inputs)[0][0]
         return self.known[key]
 
     def evaluate(self, state):

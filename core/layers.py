@@ -108,9 +108,7 @@ class Layer(nn.Linear):
             and x.shape[0] * weight.numel() >= _LARGE_PRODUCT
         ):
             return _Rounded.apply(x, weight, bias)
-        if x.is_cpu and not (
-            torch.compiler.is_exporting() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu")
-        ):
+        if x.is_cpu and not (torch.compiler.is_exporting() or torch.is_autocast_enabled("cpu")):
             if not torch.is_grad_enabled():
                 return _activated(x, weight, bias, kind)
             count = x.shape[0] * self.out_features
