@@ -11,7 +11,7 @@ import argparse
 import json
 import struct
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import psutil
@@ -83,7 +83,8 @@ def main():
             from offbook.cluster.members import Site
             from offbook.cluster.ray_store import RayService
 
-            store = RayService(Site(job, "crowd", launched), arguments.actors, 0).renew(0)
+            service = RayService(Site(job, "crowd", launched), arguments.actors, 0)
+            store = stack.enter_context(closing(service)).renew(0)
         server = next(
             p for p in psutil.Process().children(True) if "redis-server" in p.name() or "ray::Replay" in p.name()
         )

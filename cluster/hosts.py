@@ -14,6 +14,7 @@ import psutil
 
 from ..core.code import Code
 from ..core.loading import libraries
+from .socket_store import serve
 from .stores import MemoryStore
 
 MOST_PRINTED = 256 << 10  # bytes of the user's prints that a worker passes on
@@ -113,8 +114,10 @@ class ReplayService(MemoryStore):
     def __init__(self) -> None:
         """Its process is started before the log's position is known."""
 
-    def begin(self, position: int) -> Whereabouts:
+    def begin(self, position: int, socket: str | None) -> Whereabouts:
         super().__init__(position)
+        if socket:
+            serve(self, socket)
         return _settle_in()
 
     def __repr__(self) -> str:

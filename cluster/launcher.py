@@ -37,6 +37,7 @@ class Launched(NamedTuple):
     dashboard: str | None = None
     token: str | None = None  # the file that holds what the dashboard asks for
     private: bool = False
+    folder: str | None = None  # a private Ray's, for sockets: no other user can enter it
     echoes: bool = True  # Ray itself shows what its workers print
     resources: dict[str, float] = {}  # a cluster's, in all  # noqa: RUF012
     lost: Callable[[], list[str]] = list  # the processes of a private Ray that it cannot do without, and has lost
@@ -152,6 +153,7 @@ def private_ray(dashboard: bool, cpus: int = 0) -> Iterator[Launched]:
                 address,
                 os.environ.get("RAY_AUTH_TOKEN_PATH"),
                 private=True,
+                folder=str(janitor.folder),
                 echoes=False,
                 lost=lambda: [name for name, process in vital.items() if process.poll() is not None],
             )

@@ -1,5 +1,6 @@
 """The in-memory store as a Ray actor, on the driver's node."""
 
+import uuid
 from typing import Any
 
 import ray
@@ -8,15 +9,13 @@ from ray.exceptions import GetTimeoutError, RayError
 from ..core.errors import StoreLost
 from .hosts import ReplayService, Whereabouts
 from .members import Site
-from .stores import ANSWER_SECONDS, Entry
+from .socket_store import SocketStore
+from .stores import ANSWER_SECONDS, BYTES_A_SECOND, RemoteStore
 
 _START_SECONDS = 60.0
-_BYTES_A_SECOND = 20e6  # the slowest link that weights are given time for
 
 
-class RemoteStore:
-    """Every call waits for its result, which keeps a caller's calls in order. See `stores.Store`."""
-
+class RayStore(RemoteStore):
     def __init__(self, handle: Any, patience: float) -> None:
         self._handle, self._patience = handle, patience
 
@@ -28,25 +27,10 @@ class RemoteStore:
         except RayError:
             raise StoreLost("Its process has died") from None
 
-    def append(self, chunk: bytes) -> None:
-        self._call("append", chunk, wait=len(chunk) / _BYTES_A_SECOND)
-
-    def read(self, after: int, count: int, wait: float = 0) -> list[Entry]:
-        return self._call("read", after, count, wait, wait=wait)
-
-    def trim(self, through: int) -> None:
-        self._call("trim", through)
-
-    def post(self, posts: dict[str, Entry]) -> None:
-        self._call("post", posts)
-
-    def fetch(self, board: str, newer_than: int, wait: float = 0) -> Entry | None:
-        return self._call("fetch", board, newer_than, wait, wait=wait)
-
 
 class RayService:
     def __init__(self, site: Site, callers: int, weight_bytes: int) -> None:
-        self._site, self._patience = site, ANSWER_SECONDS + weight_bytes / _BYTES_A_SECOND
+        self._site, self._patience = site, ANSWER_SECONDS + weight_bytes / BYTES_A_SECOND
         self._where: Whereabouts | None = None
         self.callers = callers  # that may be blocked in it at once
         self._handle, self._spent = self._spawn(), False  # the first process starts while the learner does
@@ -64,8 +48,9 @@ class RayService:
             self.close()
             self._handle, self._where = self._spawn(), None
         self._spent = True
-        self._where = RemoteStore(self._handle, _START_SECONDS)._call("begin", position)
-        return RemoteStore(self._handle, self._patience)
+        path = (folder := self._site.launched.folder) and f"{folder}/{uuid.uuid4().hex}"
+        self._where = RayStore(self._handle, _START_SECONDS)._call("begin", position, path)
+        return SocketStore(path, self._patience) if path else RayStore(self._handle, self._patience)
 
     def close(self) -> None:
         self._site.kill(self._handle, self._where)

@@ -3,10 +3,12 @@
 import itertools
 import re
 import threading
+from abc import ABC, abstractmethod
 from collections import defaultdict, deque
-from typing import Protocol
+from typing import Any, Protocol
 
 ANSWER_SECONDS = 8  # after which a store counts as lost
+BYTES_A_SECOND = 20e6  # the slowest link that chunks and weights are given time for
 
 Entry = tuple[int, bytes]
 
@@ -77,6 +79,28 @@ class MemoryStore:
         with self._lock:
             newer = self._posted[board].wait_for(lambda: self._boards.get(board, (0,))[0] > newer_than, wait)
             return self._boards[board] if newer else None
+
+
+class RemoteStore(ABC):
+    """Stands for a `MemoryStore` in another process. Every call waits for its result, which keeps them in order."""
+
+    @abstractmethod
+    def _call(self, method: str, *arguments: Any, wait: float = 0) -> Any: ...
+
+    def append(self, chunk: bytes) -> None:
+        self._call("append", chunk, wait=len(chunk) / BYTES_A_SECOND)
+
+    def read(self, after: int, count: int, wait: float = 0) -> list[Entry]:
+        return self._call("read", after, count, wait, wait=wait)
+
+    def trim(self, through: int) -> None:
+        self._call("trim", through)
+
+    def post(self, posts: dict[str, Entry]) -> None:
+        self._call("post", posts)
+
+    def fetch(self, board: str, newer_than: int, wait: float = 0) -> Entry | None:
+        return self._call("fetch", board, newer_than, wait, wait=wait)
 
 
 class InProcess:

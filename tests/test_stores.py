@@ -1,7 +1,10 @@
-"""One suite for both forms of the replay service."""
+"""One suite for every form of the replay service."""
 
+import itertools
+import pickle
 import socket
 import subprocess
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,16 +16,29 @@ from rig import contents, free_port
 from offbook.cluster import StopTraining, resume
 from offbook.cluster.redis_store import RedisStore, local_server, open_redis
 from offbook.cluster.segments import read_span
-from offbook.cluster.stores import InProcess, without_password
+from offbook.cluster.socket_store import SocketStore, serve
+from offbook.cluster.stores import InProcess, MemoryStore, without_password
 from offbook.core.checkpoints import find_checkpoint
 from offbook.core.chunks import decode
 from offbook.core.errors import RunError, StoreLost, UserError
 
 
-@pytest.fixture(params=["memory", "redis"])
+class Served:
+    def __init__(self, folder):
+        self.paths = (f"{folder}/{number}" for number in itertools.count())
+
+    def renew(self, position):
+        serve(MemoryStore(position), path := next(self.paths))
+        return pickle.loads(pickle.dumps(SocketStore(path, 20)))
+
+
+@pytest.fixture(params=["memory", "socket", "redis"])
 def service(request):
     if request.param == "memory":
         yield InProcess()
+    elif request.param == "socket":
+        with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+            yield Served(folder)
     else:
         with open_redis(request.getfixturevalue("redis_url")) as service:
             yield service
@@ -68,6 +84,19 @@ def test_a_board_gives_its_newest_post_and_only_if_it_is_newer(store):
     store.post({"weights": (5, b"five"), "other": (9, b"")})
     assert store.fetch("weights", 0) == store.fetch("weights", 4) == (5, b"five")
     assert store.fetch("weights", 5, 0.01) is store.fetch("orders", 0) is None
+
+
+def test_a_late_answer_on_a_socket_is_not_taken_for_the_next_one():
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        store, held = SocketStore(f"{folder}/socket", 0.05), MemoryStore()
+        with pytest.raises(StoreLost, match="died"):
+            store.trim(0)
+        serve(held, f"{folder}/socket")
+        held.append(b"a")
+        with held._lock, pytest.raises(StoreLost, match="no answer"):
+            store.read(0, 1)
+        store._patience = 20
+        assert store.fetch("weights", 0) is None
 
 
 def test_a_waiting_reader_is_woken(store):
