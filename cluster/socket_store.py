@@ -1,17 +1,18 @@
 """The in-memory store, called through a Unix socket. On one machine that takes a tenth of the time of a call by Ray.
 
-Calls are pickled, as Ray's are. So the socket must be in a folder that other users cannot enter.
+It asks for no password, so the socket must be in a folder that other users cannot enter.
 """
 
-import pickle
 import socket
 import threading
 from contextlib import suppress
-from socketserver import StreamRequestHandler, ThreadingUnixStreamServer
+from socketserver import BaseRequestHandler, ThreadingUnixStreamServer
 from typing import Any
 
+import msgpack
+
 from ..core.errors import StoreLost
-from .stores import RemoteStore, Store
+from .stores import Entry, RemoteStore, Store
 
 
 class _Server(ThreadingUnixStreamServer):
@@ -19,15 +20,18 @@ class _Server(ThreadingUnixStreamServer):
     request_queue_size = socket.SOMAXCONN
 
 
+def _messages(connection: socket.socket) -> Any:
+    return msgpack.Unpacker(connection.makefile("rb", 0), read_size=1 << 18, use_list=False, max_buffer_size=0)
+
+
 def serve(store: Store, path: str) -> None:
     """For as long as the process lasts, with a thread for each caller."""
 
-    class Caller(StreamRequestHandler):
+    class Caller(BaseRequestHandler):
         def handle(self) -> None:
-            with suppress(EOFError, OSError, pickle.UnpicklingError):  # it has gone, perhaps in the middle of a call
-                while True:
-                    method, arguments = pickle.load(self.rfile)
-                    self.wfile.write(pickle.dumps(getattr(store, method)(*arguments)))
+            with suppress(OSError):  # it has gone
+                for method, arguments in _messages(self.request):
+                    self.request.sendall(msgpack.packb(getattr(store, method)(*arguments)))
 
     threading.Thread(target=_Server(path, Caller).serve_forever, daemon=True).start()
 
@@ -37,24 +41,30 @@ class SocketStore(RemoteStore, threading.local):
 
     def __init__(self, path: str, patience: float) -> None:
         self._path, self._patience = path, patience
-        self._socket: socket.socket | None = None
+        self._line: tuple[socket.socket, Any] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SocketStore, (self._path, self._patience)
 
+    def _connect(self) -> tuple[socket.socket, Any]:
+        connection = socket.socket(socket.AF_UNIX)
+        connection.settimeout(self._patience)
+        connection.connect(self._path)
+        return connection, _messages(connection)
+
     def _call(self, method: str, *arguments: Any, wait: float = 0) -> Any:
-        connection, self._socket = self._socket, None  # one that has failed is out of step, and is not used again
+        line, self._line = self._line, None  # one that has failed is out of step, and is not used again
         try:
-            if connection is None:
-                (connection := socket.socket(socket.AF_UNIX)).settimeout(self._patience)
-                connection.connect(self._path)
+            connection, answers = line = line or self._connect()
             connection.settimeout(self._patience + wait)
-            connection.sendall(pickle.dumps((method, arguments)))
-            with connection.makefile("rb") as answer:
-                result = pickle.load(answer)
+            connection.sendall(msgpack.packb((method, arguments)))
+            result = answers.unpack()
         except TimeoutError:
             raise StoreLost(f"It gave no answer for {self._patience:.0f} s") from None
-        except (EOFError, OSError, pickle.UnpicklingError):
+        except (OSError, msgpack.OutOfData):
             raise StoreLost("Its process has died") from None
-        self._socket = connection
+        self._line = line
         return result
+
+    def read(self, after: int, count: int, wait: float = 0) -> list[Entry]:
+        return list(super().read(after, count, wait))
