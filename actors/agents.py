@@ -33,19 +33,20 @@ class Agent:
         self, game: Game, network: Inference, description: dict[str, Any], changes: dict[str, Any] | None = None
     ) -> None:
         """`description` is a snapshot's `policy`, and `changes` are to its `play` settings or to `simulations`."""
-        kind, changes = MixSettings if description.get("model") == "mixed" else PlaySettings, dict(changes or {})
+        mixed, forced = description.get("model") == "mixed", description.get("forced", {})
+        kind, changes = MixSettings if mixed else PlaySettings, dict(changes or {})
         simulations = changes.pop("simulations", description["search"]["simulations"])
         for key in changes.keys() - kind.model_fields:
             raise UserError(
                 f"A player has no setting '{key}'. This one has simulations, {', '.join(kind.model_fields)}."
             )
         play = validated(kind, description["play"] | changes).model_dump()
-        for key, value in description.get("forced", {}).items():
+        for key, value in forced.items():
             if play[key] != value:
                 raise UserError(f"{key}={play[key]} needs a network that this run has not yet trained.")
         self.game, self.model = game, model_of(game, network, description | {"play": play})
-        unmixed = play | {"mix": 0} | description.get("forced", {})  # with no search, no rollout is wanted either
-        self._alone = model_of(game, network, description | {"play": unmixed})
+        unmixed = {"play": play | {"mix": 0} | forced}  # with no search, no rollout is wanted either
+        self._alone = model_of(game, network, description | unmixed) if mixed else self.model
         self._small = network.network.architecture.network.width <= _SMALL
         self._settings = {"simulations": simulations} | {key: play[key] for key in PlaySettings.model_fields}
 

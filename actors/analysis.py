@@ -61,11 +61,9 @@ def analyze(policy: SavedPolicy, path: Path, simulations: int) -> Iterator[dict[
     positions, states = read_positions(path, game)
     for index, found in enumerate(policy.agent.analyze(states, simulations)):
         shares = {move: round(share, 6) for move, share in found.policy.items()}
-        named: dict[str, Any]
+        line = {"position": positions[index], "move": found.name, "value": round(found.value, 4) + 0.0}  # never -0.0
         if isinstance(game, InARow):
-            named = {"move": int(found.name), "policy": [shares.get(move, 0.0) for move in range(game.actions)]}
+            yield line | {"move": int(found.name), "policy": [shares.get(move, 0.0) for move in range(game.actions)]}
         else:
             names = move_names(game, states[index : index + 1])
-            named = {"move": found.name, "policy": {names[move]: share for move, share in shares.items()}}
-        value = round(found.value, 4) + 0.0  # adding zero turns -0.0 into 0.0
-        yield {"position": positions[index], "move": named["move"], "value": value, "policy": named["policy"]}
+            yield line | {"policy": {names[move]: share for move, share in shares.items()}}

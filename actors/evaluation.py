@@ -47,9 +47,7 @@ class Evaluator:
         self, policy: SavedPolicy, seed: int, simulations: int = SIMULATIONS, sample: bool = False
     ) -> Iterator[Result | None]:
         """Yields None now and then, and at last `mean`, `ci95` (half the width of its 95% interval) and `episodes`."""
-        rng = np.random.default_rng(
-            seed
-        )  # training draws from streams spawned off its seed, so these never repeat them
+        rng = np.random.default_rng(seed)  # training's streams are spawned off its seed, so this repeats none
         if isinstance(self._task, GameTask):
             return _play_matches(self._task, policy, self._episodes, simulations, rng)
         assert self._batch is not None

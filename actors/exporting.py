@@ -135,9 +135,7 @@ def export_onnx(policy: SavedPolicy, path: Path) -> str:
         )
         data = model.SerializeToString()
         session = runtime.InferenceSession(data, providers=["CPUExecutionProvider"])
-        trial = example_inputs(
-            policy.spaces, 3, module.state_size
-        )  # another size, which shows a batch size that has been built in
+        trial = example_inputs(policy.spaces, 3, module.state_size)  # another batch size shows one that was built in
         answers = session.run(None, trial)
     except Exception as error:
         cause = code.explain(error.__cause__ or error)

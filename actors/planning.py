@@ -16,10 +16,8 @@ class Planning:
     """It keeps what `explore` finds, so each rollout needs a new one."""
 
     def __init__(self, description: dict[str, Any], network: Inference) -> None:
-        self._model, self._temperature = (
-            LearnedModel(network, description["gamma"]),
-            description["self_play"]["temperature"],
-        )
+        self._model = LearnedModel(network, description["gamma"])
+        self._temperature = description["self_play"]["temperature"]
         self._settings, self._found = SearchSettings(**description["search"]), list[SearchResult]()
 
     def _search(self, outputs: np.ndarray, legal: np.ndarray | None, noise: np.random.Generator | None) -> SearchResult:

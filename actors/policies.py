@@ -102,14 +102,11 @@ class Following:
     draws: bool
 
     def logits(self, outputs: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
-        scores = masked(outputs[..., self.actions.size :], legal)
-        return (
-            scores
-            if self.draws
-            else masked(
-                0 * outputs[..., : self.actions.size], np.arange(self.actions.size) == scores.argmax(-1)[..., None]
-            )
-        )
+        size = self.actions.size
+        scores = masked(outputs[..., size:], legal)
+        if self.draws:
+            return scores
+        return masked(0 * outputs[..., :size], np.arange(size) == scores.argmax(-1)[..., None])
 
     def best(self, outputs: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
         return self.logits(outputs, legal).argmax(-1)

@@ -65,15 +65,13 @@ class SavedPolicy:
         actions, state = self.act_on_stored(stored, legal, rng, state)
         if not single:
             return actions, state
-        return int(actions[0]) if self.spaces.actions.kind == "Discrete" else actions[
-            0
-        ], None if state is None else state[0]
+        action = int(actions[0]) if self.spaces.actions.kind == "Discrete" else actions[0]
+        return action, None if state is None else state[0]
 
     def value(self, observation: Any, legal: Any = None, state: Any = None) -> Any:
         """The discounted return that the policy expects from here. `state` is what `step` would be given."""
-        stored, legal, single = self._read(
-            observation, legal, needs_mask=isinstance(self.rule, EpsilonGreedy | Following)
-        )
+        by_value = isinstance(self.rule, EpsilonGreedy | Following)
+        stored, legal, single = self._read(observation, legal, needs_mask=by_value)
         values = self.rule.value(self._outputs(stored, state, value=True)[0], legal) * self.value_scale
         return float(values[0]) if single else values
 
@@ -127,21 +125,18 @@ class SavedPolicy:
         self, stored: np.ndarray, legal: np.ndarray | None, rng: np.random.Generator | None, state: Any = None
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """`step`, for a batch as `envs.batch` gives it."""
+        if rng is not None and not isinstance(self.rule, EpsilonGreedy):
+            return self.explore(stored, legal, rng, state)
         outputs, state = self._outputs(stored, state, value=False)
-        if rng is None or isinstance(self.rule, EpsilonGreedy):
-            return self.spaces.actions.to_env(self.rule.best(outputs, legal)), state
-        return self._explored(outputs, legal, rng), state
+        return self.spaces.actions.to_env(self.rule.best(outputs, legal)), state
 
     def explore(
         self, stored: np.ndarray, legal: np.ndarray | None, rng: np.random.Generator, state: Any = None
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """The same, as the run's actors would act: DQN's policy too is then random."""
         outputs, state = self._outputs(stored, state, value=False)
-        return self._explored(outputs, legal, rng), state
-
-    def _explored(self, outputs: np.ndarray, legal: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
         everyone = Assignment(0, 0, range(len(outputs)), len(outputs))
-        return self.spaces.actions.to_env(self._new_rule().explore(outputs, legal, everyone, rng))
+        return self.spaces.actions.to_env(self._new_rule().explore(outputs, legal, everyone, rng)), state
 
     def _read(self, observation: Any, legal: Any, needs_mask: bool) -> tuple[np.ndarray, np.ndarray | None, bool]:
         stored, single = stored_observations(self.spaces.observations, observation)

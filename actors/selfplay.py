@@ -89,13 +89,8 @@ class SelfPlay:
         if settings.restarts:
             self._archive.append(states[np.abs(found.value) < 1])  # a proven result has little left to teach
 
-        row = {
-            "observation": game.observe(states),
-            "value": found.value,
-            "action": action,
-            "reward": reward,
-            "sign": sign,
-        }
+        row = {"observation": game.observe(states), "value": found.value}
+        row |= {"action": action, "reward": reward, "sign": sign}
         self._note(row | _targets(found, recorded_moves(game.actions), rng))
         ended = sign == 0
         for index in np.flatnonzero(ended & self._played_out & settings.resignation).tolist():
@@ -126,9 +121,8 @@ class SelfPlay:
         self._lengths += 1
 
     def _audit(self, index: int) -> None:
-        value, reward, sign = (
-            self._record[name][index, : self._lengths[index]] for name in ("value", "reward", "sign")
-        )
+        length = self._lengths[index]
+        value, reward, sign = (self._record[name][index, :length] for name in ("value", "reward", "sign"))
         side = np.cumprod([1, *sign[:-1]])
         for player in np.unique(side):
             if player * (side * reward).sum() >= 0:

@@ -54,9 +54,8 @@ class ByObservation:
         game, matrix = self._game, torch.from_numpy(weights)
         results, side, going = np.zeros(len(states), np.float32), np.ones(len(states)), np.arange(len(states))
         while len(going):
-            states, reward, sign = game.play(
-                states, sample(masked(self.logits(matrix, states).numpy(), game.legal(states)), rng)
-            )
+            logits = masked(self.logits(matrix, states).numpy(), game.legal(states))
+            states, reward, sign = game.play(states, sample(logits, rng))
             results[going] += side * reward
             states, side, going = (held[sign != 0] for held in (states, side * sign, going))
         return results

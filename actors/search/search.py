@@ -154,13 +154,8 @@ def _conclude(
         finalists = sound & (tried == (tried * sound).max(1, keepdims=True))
         best = np.where(finalists, scores + gain, -np.inf).argmax(1)
     else:
-        weights = (
-            sound
-            * visits
-            * np.exp(
-                np.maximum(sharpening * (q - q.max(1, keepdims=True, where=legal, initial=-np.inf)) * legal, -600.0)
-            )
-        )
+        behind = q - q.max(1, keepdims=True, where=legal, initial=-np.inf)
+        weights = sound * visits * np.exp(np.maximum(sharpening * behind * legal, -600.0))
         weights = np.where(weights.any(1, keepdims=True), weights, sound * (moves["prior"] + 1e-30))  # none was tried
         best = weights.argmax(1)
     policy = (weights / weights.sum(1, keepdims=True)).astype(np.float32)
