@@ -115,10 +115,8 @@ class Batch(ABC):
         space = self.spaces.observations
         for block, values in zip(space.blocks, space.split(stored), strict=True):
             if (impossible := block.impossible(values)) is not None:
-                where, remark = (
-                    tuple(np.argwhere(impossible)[0]),
-                    " which is outside its space," * bool(block.categories),
-                )
+                where = tuple(np.argwhere(impossible)[0])
+                remark = " which is outside its space," * bool(block.categories)
                 copy = where[0] if copies is None else copies[where[0]]
                 raise self._fault(f"{values[where]} in its observation,{remark}", copy)
 

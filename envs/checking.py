@@ -40,11 +40,8 @@ def check(recipe: Recipe) -> Findings:
             watch.see(seen)
             if watch.steps >= STEPS or (watch.steps and time.monotonic() > end):
                 break
-        findings = Findings(
-            EnvTask(recipe, trial.spaces, trial.pace, has_model(trial.env)),
-            watch.facts(),
-            [*problems, *watch.problems()],
-        )
+        task = EnvTask(recipe, trial.spaces, trial.pace, has_model(trial.env))
+        findings = Findings(task, watch.facts(), [*problems, *watch.problems()])
     own = (str(warning.message) for warning in caught if not issubclass(warning.category, DeprecationWarning))
     findings.warnings += [f"It warns: {message}" for message in itertools.islice(dict.fromkeys(own), 5)]
     return findings

@@ -48,9 +48,7 @@ class EnvContext(dict[str, Any]):
 class Recipe:
     settings: EnvSettings
     spec: EnvSpec | None  # a registered environment's. It travels to the actors, so they need not have it registered
-    _models: list[Any] = field(
-        default_factory=list, compare=False
-    )  # one that the user's code has made serves all copies
+    _models: list[Any] = field(default_factory=list, compare=False)  # one that the user's code made serves all copies
 
     @staticmethod
     def find(settings: EnvSettings) -> "Recipe":
@@ -98,9 +96,8 @@ class Recipe:
         return env
 
     def _construct(self, arguments: dict[str, Any], context: EnvContext, film: bool) -> gymnasium.Env:
-        maker = (
-            _only_environment(self.settings.env) if self.settings.env.endswith(".py") else code.load(self.settings.env)
-        )
+        source = self.settings.env
+        maker = _only_environment(source) if source.endswith(".py") else code.load(source)
         if self._models or _is_model(maker):
             return self._of_model(self._models[0] if self._models else maker, film)
         if not callable(maker):

@@ -108,11 +108,7 @@ class Trial:
                 f"{self.name} is a multi-agent environment, with a dict of rewards. offbook trains one agent."
             )
         for what, number in zip(("reward", "terminated", "truncated"), numbers, strict=True):
-            if (
-                np.size(number) != 1
-                or np.asarray(number).dtype.kind not in "biuf"
-                or not np.isfinite(np.asarray(number))
-            ):
+            if np.size(number) != 1 or (held := np.asarray(number)).dtype.kind not in "biuf" or not np.isfinite(held):
                 raise UserError(f"step() of {self.name} gave {reprlib.repr(number)} as {what}, not one finite number.")
         return self._checked(Seen(observation, info, *(np.asarray(number).item() for number in numbers)), "step()")
 
@@ -139,11 +135,8 @@ class Trial:
             try:
                 given = pick(seen.observation, part.path)
             except (LookupError, TypeError):
-                has = (
-                    f"the keys {list(seen.observation)}"
-                    if isinstance(seen.observation, dict)
-                    else reprlib.repr(seen.observation)
-                )
+                whole = seen.observation
+                has = f"the keys {list(whole)}" if isinstance(whole, dict) else reprlib.repr(whole)
                 raise UserError(f"{gave} {has}, which lacks {where}.") from None
             try:
                 values = np.asarray(given, np.float64)

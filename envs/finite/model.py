@@ -99,10 +99,14 @@ class Model:
     def _check_shown(self) -> None:
         if self.observations >= self.states and (self.shown != np.arange(self.states)).any():
             raise UserError("shown is for states that look alike: it must number fewer observations than states.")
+        if (self.shown_legal()[self.shown] != self.legal)[~self.terminal].any():
+            raise UserError("States that look alike must have the same legal actions.")
+
+    def shown_legal(self) -> np.ndarray:
+        """[observations, actions]"""
         legal = np.ones((self.observations, self.actions), bool)
         legal[self.shown[~self.terminal]] = self.legal[~self.terminal]
-        if (legal[self.shown] != self.legal)[~self.terminal].any():
-            raise UserError("States that look alike must have the same legal actions.")
+        return legal
 
     def _arrange(self, pair: np.ndarray, *columns: np.ndarray) -> None:
         """Checks the outcomes, and sorts them by state and action."""
@@ -110,14 +114,10 @@ class Model:
         shape = self.states, self.actions
         listed = np.bincount(pair, minlength=self.states * self.actions) > 0
         totals = np.bincount(pair, probability, len(listed))
+        unbalanced = listed & ~(np.abs(totals - 1) <= SUM_TOLERANCE)
         for wrong, pairs, shown, fault in (
             (~(probability >= 0), pair, probability, "has the probability {:g}"),
-            (
-                listed & ~(np.abs(totals - 1) <= SUM_TOLERANCE),
-                None,
-                totals,
-                "has probabilities that sum to {:.9g}, not 1",
-            ),
+            (unbalanced, None, totals, "has probabilities that sum to {:.9g}, not 1"),
             (~np.isfinite(reward) & (probability > 0), pair, reward, "has the reward {:g}"),
         ):
             if wrong.any():

@@ -87,11 +87,10 @@ def model_from_arrays(
     pair, next_state = np.arange(len(counts), dtype=np.int32).repeat(counts)[kept], matrix.indices[kept]
     listed = _is_by_action(rewards, "rewards")
     paid = rewards if listed or sparse.issparse(rewards) else as_array(rewards, "rewards")
+    by_outcome = listed or paid.ndim == 3 or sparse.issparse(paid)
     if isinstance(paid, np.ndarray) and paid.shape in (shape, (states,)):
         reward = np.broadcast_to(paid.reshape(states, -1), shape).ravel()[pair]
-    elif (listed or paid.ndim == 3 or sparse.issparse(paid)) and (
-        paid := _stacked(paid, "rewards")
-    ).shape == matrix.shape:
+    elif by_outcome and (paid := _stacked(paid, "rewards")).shape == matrix.shape:
         reward = paid[pair, next_state]
     else:
         raise UserError(f"rewards must be [states, actions], which is {list(shape)}, [states], or like transitions.")

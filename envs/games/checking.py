@@ -5,7 +5,7 @@ import reprlib
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +17,6 @@ from .rules import LONGEST, Game, random_moves, symmetries
 _FEWEST_MOVES = 10  # that are checked, however slow the game
 _OPTIONAL = "symmetry", "compiled", "max_moves", "move_name", "players"
 _QUESTIONS = "result", "player", "legal", "observe"
-
-
-class Played(NamedTuple):
-    moves: list[int]
-    result: float  # for the first player
-    choices: float  # legal moves, on average
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -172,23 +166,22 @@ def check_own(game: OwnGame, games: int, seconds: float) -> None:
                     raise UserError(f"Compiled, {name} plays the moves {moves} otherwise. Look for an overflow.")
 
 
-def play_at_random(game: Game, count: int, rng: np.random.Generator) -> list[Played]:
+def _random_games(game: Game, count: int, rng: np.random.Generator) -> list[tuple[int, float, float]]:
+    """Each one's length, its result for the first player, and its mean number of legal moves."""
     states, side, live = game.start(count), np.ones(count), np.arange(count)
-    moves: list[list[int]] = [[] for _ in range(count)]
-    results, choices = np.zeros(count), np.zeros(count)
+    lengths, results, choices = np.zeros(count, int), np.zeros(count), np.zeros(count)
     for _ in range(game.max_moves):
         legal = game.legal(states)
         game.observe(states)
-        reached, reward, sign = game.play(states, actions := random_moves(legal, rng))
-        for index, action in zip(live, actions.tolist(), strict=True):
-            moves[index].append(action)
+        reached, reward, sign = game.play(states, random_moves(legal, rng))
+        lengths[live] += 1
         choices[live] += legal.sum(1)
         results[live] += side[live] * reward
         side[live] *= sign
         states, live = reached[sign != 0], live[sign != 0]
         if not len(live):
             break
-    return [Played(moves[i], results[i], choices[i] / len(moves[i])) for i in range(count)]
+    return list(zip(lengths.tolist(), results, choices / lengths, strict=True))
 
 
 def _misspelt(game: Game) -> Iterator[str]:
@@ -203,38 +196,34 @@ def check(game: Game) -> tuple[dict[str, str], list[str]]:
     """Facts and warnings. Broken rules are raised."""
     if isinstance(game, OwnGame):
         check_own(game, games=200, seconds=3)
-    rng, played, seconds = np.random.default_rng(1), play_at_random(game, 1, np.random.default_rng(0)), 0.0
+    rng, played, seconds = np.random.default_rng(1), _random_games(game, 1, np.random.default_rng(0)), 0.0
     while seconds < 1 and len(played) < 2000:
         began = time.perf_counter()
-        played += play_at_random(game, 32, rng)
+        played += _random_games(game, 32, rng)
         seconds += time.perf_counter() - began
-    lengths, results = [len(one.moves) for one in played], [one.result for one in played]
+    lengths, results, choices = zip(*played, strict=True)
     shape, state = game.observe(game.start(1)).shape[1:], game.start(1)
     shares = [np.mean(np.sign(results) == sign) for sign in (1, 0, -1)]
     outcomes = "the first player wins {:.0%}, draws {:.0%} and loses {:.0%}".format(*shares)
     facts = {
         "observations": str(shape),
-        "actions": f"{game.actions:,}, of which {np.mean([one.choices for one in played]):.0f} are legal on average",
+        "actions": f"{game.actions:,}, of which {np.mean(choices):.0f} are legal on average",
         "symmetries": str(len(symmetries(game))),
         "random games": f"{len(played):,}, of {min(lengths)} to {max(lengths)} moves",
         "results": outcomes if game.players == 2 else f"{np.mean(results):.3g} on average",
         "speed": f"{sum(lengths[1:]) / seconds:,.0f} positions a second, without a network",
     }
     legal, grid = np.flatnonzero(game.legal(state)[0]).tolist(), game.grid(state, 0)
-    game.names(state, legal), game.text(state, 0)
+    game.names(state, legal), game.text(state, 0)  # only to see that they do not raise
     cells = [game.cell(state, move, len(grid), len(grid[0])) for move in legal] if grid else [(0, 0)]
     cut = lengths.count(LONGEST)
+    never_loses = game.players == 2 and len(set(results)) > 1 and min(results) >= 0
+    planes_last = isinstance(game, OwnGame) and len(shape) == 3 and shape[0] - game.players + 1 == shape[1] > shape[2]
     warnings = {
         f"{cut} of the games reach the limit of {LONGEST} moves, and count as draws.": cut > len(played) / 10,
         "Every game has the same result, so there may be nothing to learn.": len(set(results)) == 1,
-        "No game is a loss for the first player. Does result() give -1 then?": game.players == 2
-        and len(set(results)) > 1
-        and min(results) >= 0,
-        f"Observations are read as [planes, rows, columns], and {shape} looks as if the planes came last.": isinstance(
-            game, OwnGame
-        )
-        and len(shape) == 3
-        and shape[0] - game.players + 1 == shape[1] > shape[2],
+        "No game is a loss for the first player. Does result() give -1 then?": never_loses,
+        f"Observations are read as [planes, rows, columns], and {shape} looks as if the planes came last.": planes_last,
         "No move lies on the grid, so the page will list them as buttons. cell() can place them.": not any(cells),
     }
     return facts, [warning for warning, due in warnings.items() if due] + list(_misspelt(game))

@@ -215,7 +215,6 @@ class OwnGame(Game):
         return int(cell[0]), int(cell[1])
 
     def text(self, state: np.ndarray, side: int) -> str:
-        own = callable(getattr(self.own, "text", None))
-        return (
-            str(self.own.text(_copy(state["state"][0]))) if own else super().text(state, side) or str(state["state"][0])
-        )
+        if callable(getattr(self.own, "text", None)):
+            return str(self.own.text(_copy(state["state"][0])))
+        return super().text(state, side) or str(state["state"][0])

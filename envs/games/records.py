@@ -179,14 +179,9 @@ def _line(game: Game, played: Played) -> str:
 def _sgf(game: Go, played: Played, lead: float) -> bytes:
     record: Any = sgf.Sgf_game(game.size)
     result = f"{'BW'[lead < 0]}+{abs(lead):g}" if lead else "0"
-    facts = {
-        "KM": game.komi,
-        "RU": "Chinese",
-        "PB": played.players[0],
-        "PW": played.players[1],
-        _RANDOM: str(played.random),
-    }
-    for key, value in (facts | {"RE": f"{'WB'[len(played.moves) % 2]}+R" if played.resigned else result}).items():
+    facts = {"KM": game.komi, "RU": "Chinese", "PB": played.players[0], "PW": played.players[1]}
+    facts |= {_RANDOM: str(played.random), "RE": f"{'WB'[len(played.moves) % 2]}+R" if played.resigned else result}
+    for key, value in facts.items():
         record.get_root().set(key, value)
     for ply, move in enumerate(played.moves):
         point = None if move == game.actions - 1 else (game.size - 1 - move // game.size, move % game.size)

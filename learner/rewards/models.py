@@ -145,10 +145,8 @@ class Ensemble(Reward):
         self.spaces, self._shape = spaces, {"members": members, "hidden": list(hidden)}
         observations = spaces.observations
         kind: Any = "cnn" if observations.has_image else "mlp"
-        bare, self._looks = (
-            NetworkSettings(kind=kind, convolutions=_CONVOLUTIONS, hidden=()),
-            2 - observations.stacked,  # a stack of frames shows what came before
-        )
+        bare = NetworkSettings(kind=kind, convolutions=_CONVOLUTIONS, hidden=())
+        self._looks = 2 - observations.stacked  # a stack of frames shows what came before
         self.module = module = nn.Module()
         self.normaliser = module.normaliser = Normaliser(observations)
         encoders, sizes = zip(

@@ -109,10 +109,8 @@ class Preferences:
         before, after = (observations_of(space, held) for held in (moves.before, moves.after))
         name = f"The teacher {code.short(self._settings.teacher)}"
         try:
-            worth = sum(
-                float(np.asarray(paid).item())
-                for paid in map(self._teacher, before, self._spaces.actions.to_env(moves.action), after)
-            )
+            payments = map(self._teacher, before, self._spaces.actions.to_env(moves.action), after)
+            worth = sum(float(np.asarray(paid).item()) for paid in payments)
         except Exception as error:
             raise RunError(f"{name} must give one number for a step, and failed: {code.explain(error)}") from error
         if not math.isfinite(worth):

@@ -53,11 +53,9 @@ class Table:
             raise UserError(f"{path} cannot be read as Parquet, or as CSV in UTF-8: {error!s:.300}") from None
         self.rows, self._header = len(table), table.column_names
         for name, column in zip(self._header, table.columns, strict=True):
-            if (
-                self._columns.setdefault(key := canonical(name), (name, column))[1] is not column
-                and key.partition(".")[0] in _NAMES
-            ):
-                raise UserError(f"{path} has two columns for one thing: {self._columns[key][0]} and {name}.")
+            first_name, first = self._columns.setdefault(key := canonical(name), (name, column))
+            if first is not column and key.partition(".")[0] in _NAMES:
+                raise UserError(f"{path} has two columns for one thing: {first_name} and {name}.")
 
     def _check_size(self, size: int) -> None:
         if size > MOST_BYTES:

@@ -33,13 +33,6 @@ def policy_table(policy: Any, legal: np.ndarray, name: str = "the policy") -> np
     return normalised(table, name)
 
 
-def shown_legal(model: Model) -> np.ndarray:
-    """[observations, actions]"""
-    legal = np.ones((model.observations, model.actions), bool)
-    legal[model.shown[~model.terminal]] = model.legal[~model.terminal]
-    return legal
-
-
 class Chain(NamedTuple):
     policy: np.ndarray  # [states, actions]
     moves: sparse.csr_array  # [states, states]. What a row lacks of 1 is the chance of ending
@@ -52,8 +45,8 @@ class Chain(NamedTuple):
         if callable(policy):
             policy = [policy(observation) for observation in range(model.observations)]
         by_state = model.observations < model.states == len(policy if isinstance(policy, list | np.ndarray) else ())
-        table = policy_table(policy, model.legal) if by_state else policy_table(policy, shown_legal(model))[model.shown]
-        return Chain.of_table(model, table)
+        table = policy_table(policy, model.legal if by_state else model.shown_legal())
+        return Chain.of_table(model, table if by_state else table[model.shown])
 
     @staticmethod
     def of_actions(model: Model, actions: np.ndarray) -> "Chain":

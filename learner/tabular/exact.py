@@ -180,12 +180,9 @@ class Iteration:
     def _sweep(self, improve: bool) -> tuple[float, float, float]:
         model, edges = self.model, np.linspace(0, self.model.states, self._parts + 1).astype(int).tolist()
         held = model.offsets, model.next_state, model.going_on, self._rewards, self.gamma, self.values
-        least, most, largest = zip(
-            *(self._pool.map if self._parts > 1 else map)(
-                lambda span: _sweep(*held, self._spare, self.policy, improve, *span), itertools.pairwise(edges)
-            ),
-            strict=True,
-        )
+        each, spans = self._pool.map if self._parts > 1 else map, itertools.pairwise(edges)
+        changes = each(lambda span: _sweep(*held, self._spare, self.policy, improve, *span), spans)
+        least, most, largest = zip(*changes, strict=True)
         self.values, self._spare, self.swept = self._spare, self.values, self.swept + 1
         return min(least), max(most), max(largest)
 

@@ -32,13 +32,12 @@ def discount(model: Model, gamma: float | None) -> float:
     return UNDISCOUNTED if found == 1 else found
 
 
-def _features(model: Model, given: Any) -> sparse.csr_array:
-    held = sparse.eye_array(model.states) if given is None else given
+def checked_features(given: Any, states: int) -> sparse.csr_array:
+    """[states, features], from a dense or a sparse matrix, or None for one-hot ones."""
+    held = sparse.eye_array(states) if given is None else given
     held = held if sparse.issparse(held) else as_array(held, "features")
-    if held.ndim != 2 or held.shape[0] != model.states or not np.isfinite(held.sum()):
-        raise UserError(
-            f"features needs finite numbers in a row for each of {model.states:,} states, not {held.shape}."
-        )
+    if held.ndim != 2 or held.shape[0] != states or not np.isfinite(held.sum()):
+        raise UserError(f"features needs finite numbers in a row for each of {states:,} states, not {held.shape}.")
     return sparse.csr_array(held, dtype=np.float64)
 
 
@@ -61,7 +60,7 @@ def lp_irl(
     The plain programme leaves many actions tied, and then other policies are optimal too. So before all else, each
     action that can be made worse than the policy's is.
     """
-    gamma, basis = discount(model, gamma), _features(model, features)
+    gamma, basis = discount(model, gamma), checked_features(features, model.states)
     if model.legal.size > MOST_PAIRS:
         raise UserError(f"The linear programme takes at most {MOST_PAIRS:,} states × actions. Use maxent-irl.")
     states, size = basis.shape
@@ -145,7 +144,7 @@ class CausalEntropy:
         self, model: Model, expert: Expert, gamma: float, features: Any, hidden: Sequence[int], seed: int
     ) -> None:
         self._model, self._expert, self._gamma = model, expert, gamma
-        self._basis, self._arrivals = _features(model, features), _arrivals(model)
+        self._basis, self._arrivals = checked_features(features, model.states), _arrivals(model)
         self._shapes = list(itertools.pairwise((self._basis.shape[1], *hidden, 1)))
         rng, sizes = np.random.default_rng(seed), [rows * columns for rows, columns in self._shapes]
         spreads = [*(rows**-0.5 for rows in (1, *hidden)[:-1]), 0.0]

@@ -17,9 +17,7 @@ def expert_of(setup: Setup) -> inverse.Expert:
     model, settings = setup.problem.model, setup.settings
     inverse.discount(model, settings.gamma)
     if (settings.demonstrations is None) == (setup.target is None):
-        either = (
-            "demonstrations=PATH or a policy, and not both" if "demonstrations" not in settings.unused else "a policy"
-        )
+        either = "a policy" if "demonstrations" in settings.unused else "demonstrations=PATH or a policy, and not both"
         raise UserError(f"{setup.algorithm} needs {either}: policy=RUN, file.py:function or a list.")
     if settings.demonstrations is None:
         return inverse.Expert.of_policy(model, setup.target, settings.gamma)

@@ -38,9 +38,8 @@ class Learner:
         self._finite = problem.is_finite or setup.option("exploring_starts")
         given = callable(setup.target) or callable(setup.behaviour)
         self.compiled = self._finite or (problem.is_car and not (setup.coding.function or given))
-        self._tiles = (
-            Coding(low=(0,), high=(0,), whole=(True,)).as_table if setup.coding.function else setup.coding
-        ).tiling()
+        coding = Coding(low=(0,), high=(0,), whole=(True,)).as_table if setup.coding.function else setup.coding
+        self._tiles = coding.tiling()
         rule, shape, taped = self._rule(steps), (setup.size, setup.columns), kind in ("MONTE_CARLO", "REINFORCE")
         if len(watched) and not self._finite:
             raise UserError("Only the states of a model can be watched.")
@@ -83,7 +82,7 @@ class Learner:
         setup, settings = self.setup, self.setup.settings
         keys, target = setup.method.keys.split(), setup.option("target_epsilon")
         epsilon = 1.0 if setup.predicts else settings.epsilon * ("epsilon" in keys)
-        planning = settings.planning_steps * ("planning_steps" in keys)
+        final_epsilon = epsilon if settings.final_epsilon is None or setup.predicts else settings.final_epsilon
         return Rule(
             method=getattr(arrays, setup.method.kind),
             gamma=float(settings.gamma),
@@ -91,9 +90,7 @@ class Learner:
             final_step_size=setup.final_step_size,
             actor_step_size=setup.actor_step_size,
             epsilon=float(epsilon),
-            final_epsilon=float(
-                epsilon if settings.final_epsilon is None or setup.predicts else settings.final_epsilon
-            ),
+            final_epsilon=float(final_epsilon),
             target_epsilon=-1.0 if target is None else float(target),
             per_step=1 / steps if steps else 0.0,
             action_values=setup.action_values,
@@ -102,7 +99,7 @@ class Learner:
             baseline=settings.baseline,
             exploring_starts=setup.option("exploring_starts") and setup.action_values,
             limit=setup.option("max_episode_steps") or setup.problem.limit or NEVER,
-            planning_steps=planning,
+            planning_steps=settings.planning_steps * ("planning_steps" in keys),
             kappa=float(settings.kappa * ("kappa" in keys)),
             forgetting=float(settings.forgetting),
             noise=float(settings.noise),

@@ -48,16 +48,11 @@ class Oracle:
         also the return's deviation, `std`, and the `return` that episodes have on average, within their time limit.
         """
         model, gamma = self._model, self._gamma
-        table, estimates = answers(policy, np.arange(model.observations), chains.shown_legal(model), sample)
+        table, estimates = answers(policy, np.arange(model.observations), model.shown_legal(), sample)
         chain, begun = chains.Chain.of(model, table), model.start > 0
         values = chain.total(chain.rewards, gamma)
-        found: dict[str, Any] = {
-            "gamma": gamma,
-            "value": None,
-            "optimum": self.optimum,
-            "gap": None,
-            "value_error": None,
-        }
+        found: dict[str, Any] = {"gamma": gamma, "value": None, "optimum": self.optimum}
+        found["gap"] = found["value_error"] = None
         if not np.isnan(values[begun]).any():
             found["value"] = value = float(model.start[begun] @ values[begun])
             gap = None if self.optimum is None else self.optimum - value

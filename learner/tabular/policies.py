@@ -64,17 +64,11 @@ def check_policies(setup: "Setup") -> None:
 
 
 def _check_endings(setup: "Setup", model: Model) -> None:
-    kind, (target, acting) = (
-        setup.method.kind,
-        (setup.target, setup.target if setup.behaviour is None else setup.behaviour),
-    )
-    if setup.settings.gamma == 1 and (setup.predicts or kind != "exact"):
+    kind, target, undiscounted = setup.method.kind, setup.target, setup.settings.gamma == 1
+    acting = target if setup.behaviour is None else setup.behaviour
+    if undiscounted and (setup.predicts or kind != "exact"):
         chains.check_ends(model, target if isinstance(target, np.ndarray) else None)
-    if (
-        setup.settings.gamma == 1
-        and not setup.predicts
-        and (kind == "exact" or (model.reward * model.going_on > 0).any())
-    ):
+    if undiscounted and not setup.predicts and (kind == "exact" or (model.reward * model.going_on > 0).any()):
         exact.check_has_optimum(model)
     if kind in ("MONTE_CARLO", "REINFORCE") and not (setup.settings.max_episode_steps or setup.problem.limit):
         chains.check_episodic(model, acting if isinstance(acting, np.ndarray) else None, setup.algorithm)

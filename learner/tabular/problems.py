@@ -19,7 +19,6 @@ from ...envs.finite import Model, ModelEnv, model_from_env
 from ...envs.finite.reading import follows_its_model, is_bare
 from ...envs.recipes import Recipe, has_model, layers
 from ...envs.trial import Trial, blamed
-from .chains import shown_legal
 
 _SAMPLED_STEPS = 2000
 _CAR = {"min_position": -1.2, "max_position": 0.6, "max_speed": 0.07, "goal_position": 0.5, "goal_velocity": 0}
@@ -108,7 +107,7 @@ class Problem:
         """[observations, actions]: as the model has it, or else all."""
         assert self.table is not None
         shape = math.prod(self.table.counts), math.prod(self.spaces.actions.choices)
-        return shown_legal(self.model_at(0)) if by_model else np.ones(shape, bool)
+        return self.model_at(0).shown_legal() if by_model else np.ones(shape, bool)
 
     @cached_property
     def sample(self) -> np.ndarray:

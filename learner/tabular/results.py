@@ -37,9 +37,8 @@ class Learned:
         setup = self._setup
         if setup.function:
             return own_features(setup.function, observation, setup.size) @ self.weights
-        return self.weights[setup.coding.tiling().active(setup.problem.numbers(observation)[None])[0].astype(int)].sum(
-            0
-        )
+        active = setup.coding.tiling().active(setup.problem.numbers(observation)[None])[0]
+        return self.weights[active.astype(int)].sum(0)
 
     @cached_property
     def _legal(self) -> np.ndarray:
@@ -92,11 +91,10 @@ class Learned:
         outputs = self._outputs(observation)
         if not setup.action_values:
             return float(outputs[-1])
-        if callable(setup.target) or isinstance(setup.target, np.ndarray):
-            return float(
-                outputs
-                @ (setup.target(observation) if callable(setup.target) else setup.target[self._row(observation)])
-            )
+        if callable(setup.target):
+            return float(outputs @ setup.target(observation))
+        if isinstance(setup.target, np.ndarray):
+            return float(outputs @ setup.target[self._row(observation)])
         allowed = outputs[self._allowed(observation, legal)]
         return float(allowed.mean() if setup.predicts else allowed.max())
 

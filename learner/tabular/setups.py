@@ -11,10 +11,9 @@ from scipy import sparse
 from ...core.errors import UserError, suggest
 from ...core.features import MAX_LISTED, Coding, observations_of, own_features, stored_of
 from ...core.settings import validated
-from ...envs.finite.model import as_array
 from ..methods import METHODS, Settings
 from . import chains
-from .inverse import UNDISCOUNTED
+from .inverse import UNDISCOUNTED, checked_features
 from .policies import check_policies, given_policy
 from .problems import Problem
 from .projections import check_solvable
@@ -173,12 +172,7 @@ class Setup:
             size = len(own_features(held, next(self.observations(numbers[:1]))))
             self._check_size(len(numbers) * size)
             held = np.array([own_features(held, seen, size) for seen in self.observations(numbers)])
-        held = held if sparse.issparse(held) else as_array(held, "features")
-        if held.ndim != 2 or held.shape[0] != len(numbers) or not np.isfinite(held.sum()):
-            raise UserError(
-                f"features needs finite numbers in a row for each of {len(numbers):,} states, not {held.shape}."
-            )
-        return sparse.csr_array(held, dtype=np.float64)
+        return checked_features(held, len(numbers))
 
     @cached_property
     def _sampled_features(self) -> sparse.csr_array:
@@ -236,6 +230,5 @@ class Setup:
     @cached_property
     def legal(self) -> np.ndarray:
         """[observations, actions], as far as is known before any are seen."""
-        return self.problem.legal(
-            self.problem.is_finite or self.method.kind == "exact" or self.option("exploring_starts")
-        )
+        by_model = self.problem.is_finite or self.method.kind == "exact" or self.option("exploring_starts")
+        return self.problem.legal(by_model)

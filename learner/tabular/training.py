@@ -32,11 +32,8 @@ _LEAST_STEPS = 100  # in the first stretch
 def architecture_of(setup: Setup) -> tuple[Architecture, dict[str, tuple[int, ...]]]:
     """With its weights' shapes. Where it can, it has a table in the place of the user's code."""
     coding, size = setup.coding, setup.size
-    if setup.table is not None and (
-        coding.function
-        or setup.method.inverse
-        or (setup.predicts and (setup.action_values or isinstance(setup.target, np.ndarray)))
-    ):
+    of_given = setup.predicts and (setup.action_values or isinstance(setup.target, np.ndarray))
+    if setup.table is not None and (coding.function or setup.method.inverse or of_given):
         coding, size = setup.table, math.prod(setup.table.counts)
     by_value = setup.action_values and not setup.predicts
     outputs = setup.actions if by_value else 1 + setup.actions * (1 + (setup.method.kind == "DPG"))
