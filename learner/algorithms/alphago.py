@@ -33,6 +33,7 @@ STAGES = "supervised", "improving", "valuing", "searching", "finished"
 _MEASURE_EVERY = 100  # updates
 _ROLLOUT_RATE = 0.03  # the linear policy's learning rate
 _RATIO_LIMIT = 2.0  # on the importance weight of a move that slightly older weights made
+_KEPT = "stage", "done", "trained", "opponent", "longest", "figures", "pool", "waiting"  # in a checkpoint
 
 
 class Supervised(Frozen):
@@ -94,8 +95,6 @@ class Settings(RunSettings):
 
 
 def defaults(spaces: Spaces) -> dict[str, Any]:
-    if not spaces.game:
-        raise UserError("it needs a board game's rules: see docs/games.md. Here, use algorithm=ppo.")
     return {key: value for key, value in alphazero.defaults(spaces).items() if key != "games"}
 
 
@@ -125,10 +124,8 @@ class Algorithm:
         self.settings, self.network, self.rng = settings, network, rng
         self.game = make_game(settings.environment)
         self.replay = Table(network.architecture.spaces.observations, settings.replay_capacity, network.device)
-        self._turns, self._rollouts = (
-            Symmetries(self.game, settings.symmetries, network.device),
-            rollout_policy(self.game),
-        )
+        self._turns = Symmetries(self.game, settings.symmetries, network.device)
+        self._rollouts = rollout_policy(self.game)
         self._optimiser = optimiser
         self._parts = {
             name: optimiser.part(network.member_parameters(name))
@@ -161,10 +158,8 @@ class Algorithm:
         if self.stage == "improving":
             return bool(self._waiting) or self._done >= settings.improving.games
         if self.stage == "valuing":
-            return (
-                self._trained < settings.valuing.replay_ratio * self.replay.total
-                or self._done >= settings.valuing.games
-            )
+            behind = self._trained < settings.valuing.replay_ratio * self.replay.total
+            return behind or self._done >= settings.valuing.games
         return not self.finished
 
     def add(self, chunk: Chunk) -> None:
@@ -213,11 +208,8 @@ class Algorithm:
         outputs = self.network.alone(self._turns.observations(self._tensor(game.observe(states)), which))
         logits = outputs.gather(1, self._turns.moves(self._tensor(np.arange(game.actions)[None]), which))
         quick, legal = self._rollouts.logits(self.network.rollout, states), self._tensor(game.legal(states))
-        return (
-            logits.where(legal, ILLEGAL),
-            quick.where(legal, ILLEGAL),
-            self._tensor(self._library.moves[chosen]).long(),
-        )
+        moves = self._tensor(self._library.moves[chosen]).long()
+        return logits.where(legal, ILLEGAL), quick.where(legal, ILLEGAL), moves
 
     def _supervised(self) -> tuple[int, int, Metrics]:
         settings, library = self.settings, self._library
@@ -273,9 +265,8 @@ class Algorithm:
             self._next_stage()
             return 0, 0, {}
         slots = self.rng.integers(len(replay), size=settings.batch_size)
-        values = self.network.value.train()(
-            self._turns.observations(replay.observations(slots), self._turned(len(slots)))
-        )
+        seen = self._turns.observations(replay.observations(slots), self._turned(len(slots)))
+        values = self.network.value.train()(seen)
         loss = functional.mse_loss(values[:, -1], self._tensor(replay.columns["outcome"][slots]))
         self._trained += len(slots)
         return 0, 1, {"value_loss": self._minimise("value", loss, self._done / max(1, settings.valuing.games))}
@@ -306,8 +297,11 @@ class Algorithm:
 
     def acting(self, progress: float | None) -> tuple[Network, dict[str, Any]]:
         """What a stage has yet to train is kept out of play."""
-        settings, untrained = self.settings, {} if self.replay.total else {"mix": 1.0}
-        forced = untrained | ({"priors": "supervised"} if self.stage == "supervised" else {})
+        settings, forced = self.settings, dict[str, Any]()
+        if not self.replay.total:
+            forced["mix"] = 1.0
+        if self.stage == "supervised":
+            forced["priors"] = "supervised"
         player = {"kind": "search", "model": "mixed", "search": {"simulations": settings.searching.simulations}}
         rounds = {"stage": self.stage, "opponent": self._opponent, "longest": self._longest}
         return self.network, player | {"play": settings.play.model_dump() | forced, "forced": forced} | rounds
@@ -319,6 +313,3 @@ class Algorithm:
     def load(self, state: dict[str, Any]) -> None:
         vars(self).update({f"_{name}": state[name] for name in _KEPT})
         self._library = state["library"] and Library(**state["library"])
-
-
-_KEPT = "stage", "done", "trained", "opponent", "longest", "figures", "pool", "waiting"

@@ -61,7 +61,7 @@ class Settings(RunSettings):
 
 def defaults(spaces: Spaces) -> dict[str, Any]:
     if not spaces.game:
-        raise UserError("alphazero needs a board game's rules: see docs/games.md. Here, use algorithm=ppo.")
+        raise UserError("it needs a board game's rules: see docs/games.md. Here, use algorithm=ppo.")
     board = {"network.kind": "resnet", "network.hidden": [64]}
     vector = {"network.kind": "residual-mlp", "network.width": 128, "network.hidden": []}
     vector["network.levels"] = 16 * (spaces.observations.elements <= 64)
@@ -81,14 +81,14 @@ def architecture(settings: Settings, spaces: Spaces) -> Architecture:
 def plan(settings: Settings, spaces: Spaces) -> Plan:
     if settings.gamma != 1:
         raise UserError("alphazero does not discount, so gamma must stay 1.")
+    if settings.search.simulations < 1:
+        raise UserError("Self-play needs search.simulations of 1 or more.")
     return self_play_plan(settings, settings.games, spaces)
 
 
 def self_play_plan(settings: Any, games: int, spaces: Spaces) -> Plan:
     if settings.stop.episode_return is not None:
         raise UserError("stop.episode_return does not apply to self-play. Use stop.seconds or stop.env_steps.")
-    if settings.search.simulations < 1:
-        raise UserError("Self-play needs search.simulations of 1 or more.")
     return Plan(
         copies=games,
         rollout=1,

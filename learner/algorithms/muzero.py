@@ -137,9 +137,8 @@ class Algorithm:
         self.settings, self.network, self.optimiser, self.rng = settings, network, optimiser, rng
         self.spaces, device = network.architecture.spaces, network.device
         self.replay = Trajectories(self.spaces.observations, settings.replay_capacity, device)
-        self._turns = (
-            Symmetries(make_game(settings.environment), settings.symmetries, device) if self.spaces.game else None
-        )
+        game = make_game(settings.environment) if self.spaces.game else None
+        self._turns = None if game is None else Symmetries(game, settings.symmetries, device)
         self._policy = {"kind": "search" if self.spaces.game else "planning", "model": "learned"}
         self._policy |= settings.model_dump(include={"search", "self_play", "play", "gamma"})
         self._searcher = Inference(network.architecture, device, settings.precision)
@@ -202,7 +201,7 @@ class Algorithm:
             policy = torch.empty_like(policy).scatter_(2, moves.expand_as(policy), policy)
         latents = [self.network.latent_of(observation)]
         for taken in action[:-1]:
-            latents.append(model.advance(_halved_gradient(latents[-1]) if latents[1:] else latents[0], taken))
+            latents.append(model.advance(_halved_gradient(latents[-1]) if len(latents) > 1 else latents[0], taken))
         logits, worth, again = (part.unflatten(0, value.shape) for part in model.predict(torch.cat(latents)))
 
         shares = weight.expand_as(value) / (settings.unroll * len(weight))
