@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..cluster.references import shortened
 from ..core.settings import RunSettings
+from ..learner.tally import COUNTS
 
 if TYPE_CHECKING:
     from ..cluster.driver import Status
@@ -64,7 +65,7 @@ def describe_summary(start: "Status", summary: dict[str, Any]) -> str:
     run, staged = start.run, bool(start.settings.STAGES)
     name, value, score = score_of(summary, start.settings)
     remark = f", {name} {score}" if staged or value is not None else ""
-    if (summary["env_steps"], summary["updates"]) == start.resumed:
+    if start.resumed and all(summary.get(count) == start.resumed.get(count) for count in COUNTS):
         remark += ". The run was at that limit already, so nothing was done"
     elif not summary["updates"]:
         remark += ". That was too soon for an update, so the policy is untrained"

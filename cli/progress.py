@@ -39,7 +39,7 @@ def _describe_start(status: Status) -> str:
     else:
         workers = f"{settings.actors} Ray actor{'s' * (settings.actors != 1)}" if settings.actors else "inline (no Ray)"
         how = f"{workers}, learner on {status.device}, replay in {'Redis' if settings.redis else 'memory'}"
-    origin = "the beginning" if status.resumed is None else f"its checkpoint at {status.resumed[0]:,} steps"
+    origin = "the beginning" if status.resumed is None else f"its checkpoint at {status.resumed['env_steps']:,} steps"
     lines = [f"{short(settings.algorithm)} on {short(settings.env)}: {how}", f"Run: {status.run}, from {origin}"]
     if settings.asks_a_person:
         lines.append(f"It learns its reward from your answers. Give them with: {command('label', status.run)}")

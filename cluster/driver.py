@@ -42,7 +42,7 @@ class Status:
     run: Path
     settings: RunSettings
     device: str
-    resumed: tuple[int, int] | None  # the steps and updates in the checkpoint that it began from
+    resumed: dict[str, Any] | None  # the metrics of the checkpoint that it began from
     ray: Launched
     actors_for_cores: int  # how many would keep this machine busy
     metrics: dict[str, Any]
@@ -89,7 +89,7 @@ class Driver:
             self._write_config()
             self._code = kept_code.keep(path, job.code)
             facts: dict[str, Any] = {"metrics": {}, "incarnation": -1} if last is None else last.manifest
-            resumed = None if last is None else (facts["metrics"]["env_steps"], facts["metrics"]["updates"])
+            resumed = None if last is None else facts["metrics"]
             room = actors_for_cores(job.task, usable_cores())
             self._status = Status(path, job.settings, str(job.device), resumed, launched, room, {})
             self._progress(self._status)

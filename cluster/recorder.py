@@ -10,7 +10,7 @@ from typing import Any
 from ..core import kept_code
 from ..core.checkpoints import POLICY, REWARD, Checkpoint, write_atomically
 from ..core.errors import notice
-from ..learner.tally import GROWTH
+from ..learner.tally import COUNTS, GROWTH
 from . import runs, segments
 from .callbacks import Callbacks
 from .config import Job, fixed_settings
@@ -25,7 +25,6 @@ _FIRST_ROWS = 20  # are as close together as reports come, so that a run of a fe
 _ROWS_AN_HOUR, _LONGEST_GAP = 3600, 60.0  # after an hour the rows thin out, so that a long run's files stay small
 _RECENT_SECONDS = 10.0  # over which waiting is measured, since work comes in bursts
 _SOON = 10.0
-_COUNTS = "env_steps", "updates", "simulations"  # on a large board, it is minutes before a game ends and gives steps
 # The first of these that a run has chooses its best checkpoint. One with stages, or a learned reward, is best
 # at its newest.
 _SCORES = "exact_value", "start_value", "episode_return", "rating"
@@ -85,7 +84,7 @@ class Recorder:
                 self._evaluate(saved)
         elif seconds - self._row.get("seconds", 0) >= gap or grown:
             self._write_row(report.metrics)
-        if any(map(report.metrics.get, _COUNTS)) and seconds - self.latest.get("seconds", -1) >= 1:
+        if any(map(report.metrics.get, COUNTS)) and seconds - self.latest.get("seconds", -1) >= 1:
             self._as_row(report.metrics)
 
     def keep(self, entries: list[Entry]) -> None:
@@ -107,7 +106,7 @@ class Recorder:
         def rate(name: str, before: dict[str, Any]) -> float:
             return (row.get(name, 0) - before.get(name, 0)) / max(1e-3, row["seconds"] - before.get("seconds", 0))
 
-        for count in _COUNTS:
+        for count in COUNTS:
             if count in row:
                 row[f"{count}_per_second"] = round(rate(count, self._row), 1)
         if self._crew.actors:
@@ -119,7 +118,7 @@ class Recorder:
         return row
 
     def _is_new(self, metrics: dict[str, Any]) -> bool:
-        return any(metrics.get(count, 0) != self._row.get(count, 0) for count in _COUNTS)
+        return any(metrics.get(count, 0) != self._row.get(count, 0) for count in COUNTS)
 
     def _write_row(self, metrics: dict[str, Any]) -> None:
         if self._is_new(metrics):

@@ -17,7 +17,7 @@ from .stores import Entry, RemoteStore, Store
 
 class _Server(ThreadingUnixStreamServer):
     daemon_threads = True
-    request_queue_size = socket.SOMAXCONN
+    request_queue_size = 4096  # past it, a caller is refused and not kept waiting
 
 
 def _messages(connection: socket.socket) -> Any:

@@ -42,6 +42,11 @@ _OBJECT = re.compile(r"<python (.*)>", re.DOTALL)
 _active: list["Code"] = []
 
 
+def is_built_in(thing: Any) -> bool:
+    """Whether a function, or an object's class, is offbook's own."""
+    return thing.__module__.startswith("offbook.") and not thing.__module__.startswith(ALGORITHM_PREFIX)
+
+
 class Source(NamedTuple):
     path: str
     text: bytes

@@ -3,11 +3,13 @@
 import itertools
 import math
 from collections.abc import Callable
+from inspect import ismethod
 from typing import Any, Literal
 
 import torch
 from torch import nn
 
+from .code import is_built_in
 from .critics import Critic
 from .devices import Graphed, uses_bfloat16
 from .features import Coding
@@ -174,8 +176,14 @@ class Network(nn.Module):
         return self.to(device=device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def graphed(self, function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-        """`devices.Graphed`, unless the user's trunk may do what a graph cannot record, or sequences vary in shape."""
-        return function if self.architecture.network.trunk or self.architecture.memory else Graphed(function)
+        """`devices.Graphed`, unless sequences vary in shape, or the user's code may do what a graph cannot record.
+
+        That is their trunk, or their subclass of the class that the function is a method of.
+        """
+        inherited = ismethod(function) and is_built_in(function) and not is_built_in(function.__self__)
+        return (
+            function if inherited or self.architecture.network.trunk or self.architecture.memory else Graphed(function)
+        )
 
     def blocks_of(self, observations: torch.Tensor) -> list[torch.Tensor]:
         return blocks_of(self.architecture.spaces.observations, observations)

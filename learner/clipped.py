@@ -1,85 +1,45 @@
-"""PPO's gradient steps. On a small network autograd takes twice as long as all the rest, so it is done without."""
+"""PPO's gradient step by hand. On a small network autograd takes twice as long as all the rest."""
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from numba import njit
 
-from ..core.dense import Compiled
-from ..core.networks import ILLEGAL, Network
-from .optimiser import Adam
+from ..core.networks import ILLEGAL
+from .distributions import Distribution
+from .on_policy import split, total_loss
+from .shipped import is_unchanged
 
-Loss = Callable[..., tuple[torch.Tensor, torch.Tensor]]  # from a minibatch, to its loss and the figures to report
-Terms = tuple[
-    np.ndarray, np.ndarray
-]  # log probabilities and entropies [2, batch], and their slopes [2, batch, outputs]
+Terms = tuple[np.ndarray, np.ndarray]  # log probabilities and entropies [2, batch]; their slopes [2, batch, outputs]
 
-PROBED = 32  # steps
+_FINGERPRINT = 0x37B2083F  # of the code that this is the gradient of
 _compiled = njit(cache=True, error_model="numpy")
 
 
-class Stepper:
-    """The loss that counts is the algorithm's, which anyone may edit. This gradient stands in while it agrees."""
+def by_hand(gradient_step: Any) -> Callable[..., torch.Tensor] | None:
+    """What does the same as that method of PPO's, if it has not been changed and the network suits."""
+    algorithm = gradient_step.__self__
+    settings, dense = algorithm.settings, algorithm.dense
+    suits = (
+        dense and dense.suits(settings.minibatch_size) and not algorithm.network.architecture.spaces.actions.multiple
+    )
+    if not (suits and is_unchanged("ppo", _FINGERPRINT, gradient_step, split, total_loss, Distribution)):
+        return None
+    weights = float(settings.clip), float(settings.value_weight), float(settings.entropy_weight)
 
-    def __init__(self, loss: Loss, settings: Any, network: Network, dense: Compiled | None, optimiser: Adam) -> None:
-        self._loss, self._optimiser, spaces = loss, optimiser, network.architecture.spaces
-        self._dense, self._columns = None if spaces.actions.multiple else dense, 3 + spaces.masked
-        self._graphed, self._recorded = network.graphed(self._by_autograd), settings
-
-    def quickest(self, settings: Any, probe: list[torch.Tensor]) -> Callable[..., torch.Tensor]:
-        """What makes a step on a minibatch, and returns its figures. `probe` is a minibatch of `PROBED` steps."""
-        dense = self._dense
-        if (
-            dense
-            and dense.suits(settings.minibatch_size)
-            and len(probe) == self._columns
-            and probe[2].shape[1:] == (3,)
-        ):
-            by_hand = partial(_gradients, dense, settings)
-            if self._agrees(by_hand, dense.parameters, *probe):
-                return partial(self._step, by_hand)
-        return self._graphed if settings is self._recorded else self._by_autograd  # a graph would fix the settings
-
-    def _by_autograd(self, *minibatch: torch.Tensor, **more: Any) -> torch.Tensor:
-        loss, figures = self._loss(*minibatch, **more)
-        self._optimiser.minimise(loss)
-        return figures
-
-    def _step(self, by_hand: Any, *minibatch: torch.Tensor) -> torch.Tensor:
-        *gradients, figures = by_hand(*(column.numpy() for column in minibatch))
-        self._optimiser.apply(gradients)
+    def step(*minibatch: torch.Tensor) -> torch.Tensor:
+        observation, action, scalars, *legal = (column.numpy() for column in minibatch)
+        outputs, tapes = dense.forward(observation)
+        mask = legal[0] if legal else None
+        terms = _softmax(outputs, action, mask) if action.ndim == 1 else _gaussian(outputs, action)
+        slopes, figures = _clipped(outputs, *terms, scalars, *weights)
+        algorithm.optimiser.apply(dense.gradients(tapes, slopes))
         return torch.from_numpy(figures)
 
-    def _agrees(self, by_hand: Any, parameters: list[Any], *probe: torch.Tensor) -> bool:
-        """On steps that are made to look as if the policy had moved, some of them past the clip."""
-        observation, action, scalars, *legal = probe
-        moved = observation, action, scalars + torch.linspace(-1, 1, len(scalars))[:, None], *legal
-        loss, figures = self._loss(*moved)
-        wanted = [held.numpy() for held in (*torch.autograd.grad(loss, parameters, materialize_grads=True), figures)]
-        return all(
-            found.shape == true.shape and np.abs(found - true).max() <= 1e-4 * np.abs(true).max() + 1e-6
-            for found, true in zip(by_hand(*(column.numpy() for column in moved)), wanted, strict=True)
-        )
-
-
-def _gradients(
-    dense: Compiled,
-    settings: Any,
-    observation: np.ndarray,
-    action: np.ndarray,
-    scalars: np.ndarray,
-    legal: np.ndarray | None = None,
-) -> list[np.ndarray]:
-    """And, last, the figures."""
-    outputs, tapes = dense.forward(observation)
-    terms = _softmax(outputs, action, legal) if action.ndim == 1 else _gaussian(outputs, action)
-    weights = float(settings.clip), float(settings.value_weight), float(settings.entropy_weight)
-    slopes, figures = _clipped(outputs, *terms, scalars, *weights)
-    return [*dense.gradients(tapes, slopes), figures]
+    return step
 
 
 @_compiled

@@ -7,6 +7,7 @@ from typing import Any
 from ..core.chunks import Chunk
 from ..core.settings import Stop
 
+COUNTS = "env_steps", "updates", "simulations"  # on a large board, it is minutes before a game ends and gives steps
 GROWTH = 1.2  # of the steps, which earns a row of metrics however soon it comes
 RECENT_EPISODES = 20  # or one for each copy, if that is more: the first copies to finish are no fair sample
 

@@ -12,13 +12,17 @@ from offbook.actors import load_policy
 from offbook.actors.evaluation import evaluate
 from offbook.actors.policies import EpsilonGreedy
 from offbook.core import dense
+from offbook.core.devices import Graphed
 from offbook.core.errors import RunError
 from offbook.core.inference import Inference
 from offbook.core.plans import Assignment
 from offbook.core.spaces import Actions
-from offbook.learner.algorithms import ppo, source_of
-from offbook.learner.clipped import PROBED
+from offbook.learner import clipped, descent
+from offbook.learner.algorithms import dqn, ppo
 from offbook.learner.descent import LOSSES
+from offbook.learner.distributions import Distribution
+from offbook.learner.on_policy import split, total_loss
+from offbook.learner.shipped import fingerprint
 
 SMALL = {"envs": 8, "rollout": 16, "learning_rate": 0.01, "network": {"hidden": [16]}}
 QUICK = {
@@ -159,40 +163,46 @@ def test_dqns_steps_are_those_of_autograd_and_torchs_adamw(loss, kind, conservat
     torch.testing.assert_close(list(ours.network.parameters()), list(theirs.parameters()), atol=2e-5, rtol=0)
 
 
-def watched_ppo(monkeypatch, **given):
-    """With the sizes of the minibatches that its loss has been given."""
-    sizes, loss = [], ppo.Algorithm._loss
-    monkeypatch.setattr(ppo.Algorithm, "_loss", lambda own, *batch: sizes.append(len(batch[0])) or loss(own, *batch))
-    return Rig(**QUICK["ppo"] | {"envs": 4, "rollout": 32, "minibatch_size": 64, "epochs": 6} | given), sizes
-
-
 @pytest.mark.parametrize("env", ["Acrobot-v1", "Pendulum-v1", "Taxi"])
 @pytest.mark.parametrize("separate_value", [True, False])
 def test_ppos_steps_by_hand_are_those_of_autograd(monkeypatch, env, separate_value):
-    given = {"env": env, "separate_value": separate_value, "entropy_weight": 0.3, "adam_epsilon": 0.01, "clip": 0.02}
+    given = QUICK["ppo"] | {"env": env, "separate_value": separate_value, "envs": 4, "rollout": 32, "epochs": 6}
+    given |= {"minibatch_size": 64, "entropy_weight": 0.3, "adam_epsilon": 0.01, "clip": 0.02}
     monkeypatch.setattr(dense, "_SIDE_BY_SIDE", 0)
-    rig, sizes = watched_ppo(monkeypatch, **given)
-    ours = rig.rounds(2).learner
-    assert set(sizes) == {PROBED} and ours.metrics()["clip_fraction"] > 0.05
+    ours = Rig(**given).rounds(2).learner
     monkeypatch.setattr(dense, "is_dense", lambda network: False)
-    rig, sizes = watched_ppo(monkeypatch, **given)
-    theirs = rig.rounds(2).learner
-    assert set(sizes) == {64} and ours.metrics()["approx_kl"] == pytest.approx(theirs.metrics()["approx_kl"], rel=0.01)
+    theirs = Rig(**given).rounds(2).learner
+    assert isinstance(theirs.algorithm._step, Graphed) and not isinstance(ours.algorithm._step, Graphed)
+    assert ours.metrics()["clip_fraction"] > 0.05
+    for name in ppo.REPORTED:
+        assert ours.metrics()[name] == pytest.approx(theirs.metrics()[name], rel=0.02, abs=1e-5)
     torch.testing.assert_close(list(ours.network.parameters()), list(theirs.network.parameters()), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize(
-    "edit",
-    [
-        ("1 + settings.clip)", "1 + 2 * settings.clip)"),
-        ("return loss,", "return loss + 1e-3 * self.network.head.weight.abs().sum(),"),
-    ],
-)
-def test_an_edited_loss_of_ppo_is_the_one_that_trains(tmp_path, edit):
-    (tmp_path / "edited.py").write_text(source_of("ppo").read_text().replace(*edit))
-    given = QUICK["ppo"] | {"env": "CartPole-v1", "clip": 0.01, "epochs": 4}
-    usual, edited = (Rig(**given | {"algorithm": name}).rounds(2) for name in ("ppo", str(tmp_path / "edited.py")))
-    assert np.abs(weights_of(usual.learner.network) - weights_of(edited.learner.network)).max() > 1e-4
+def test_the_gradients_by_hand_are_of_the_present_losses():
+    """After editing one of these, make its gradient agree, and then renew its fingerprint."""
+    assert fingerprint(ppo.Algorithm._gradient_step, split, total_loss, Distribution) == clipped._FINGERPRINT
+    assert fingerprint(dqn.Algorithm._loss) == descent._FINGERPRINT
+
+
+SUBCLASS = """
+from offbook.learner.algorithms import {0}
+from offbook.learner.algorithms.{0} import Settings, architecture, defaults, plan
+class Algorithm({0}.Algorithm): ...
+"""
+
+
+def test_a_subclass_or_an_edited_loss_is_neither_replaced_by_hand_nor_recorded(tmp_path, monkeypatch):
+    def algorithm(name, own=False):
+        (path := tmp_path / f"my_{name}.py").write_text(SUBCLASS.format(name))
+        return Rig(env="CartPole-v1", **QUICK[name] | ({"algorithm": str(path)} if own else {})).learner.algorithm
+
+    own_ppo, own_dqn, usual = algorithm("ppo", own=True), algorithm("dqn", own=True), algorithm("dqn")
+    assert own_ppo._step == own_ppo._gradient_step and own_dqn._steps == own_dqn._gradient_steps
+    assert usual._descend._slope and isinstance(usual._steps, Graphed) and not own_dqn._descend._slope
+    monkeypatch.setattr(clipped, "total_loss", lambda *given: total_loss(*given))
+    monkeypatch.setattr(dqn.Algorithm, "_loss", lambda own, every, action, target: every.sum(1))
+    assert isinstance(algorithm("ppo")._step, Graphed) and not algorithm("dqn")._descend._slope
 
 
 def test_the_target_network_stays_fixed_and_then_takes_buffers_too(device):

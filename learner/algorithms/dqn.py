@@ -124,7 +124,7 @@ class Algorithm:
         self.target = copy.deepcopy(network).eval().requires_grad_(False)
         self.replay = Trajectories(self.spaces.observations, settings.replay_capacity, network.device)
         self._updates, self._actions = 0, math.prod(self.spaces.actions.choices)
-        self._descend = Descent(network, optimiser, settings.loss)
+        self._descend = Descent(self._loss, None if settings.conservative else settings.loss, network, optimiser)
         self._online, self._target = self._descend.outputs, quickest(self.target)
         self._steps = network.graphed(self._gradient_steps)
 
@@ -173,7 +173,7 @@ class Algorithm:
         """One for each batch. Their targets come from one large pass, which is cheaper. Returns [errors, Q, losses]."""
         reward, discount, weights, *next_action = scalars
         targets = reward + discount * self._next_value(after, legal, *next_action)
-        every = self._descend(self._loss, self.settings.prefetch, before, action, targets, weights)
+        every = self._descend(self.settings.prefetch, before, action, targets, weights)
         q = every.gather(1, action).squeeze(1)
         return torch.stack([targets - q, q, weights * self._loss(every, action, targets).detach()])
 

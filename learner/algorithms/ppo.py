@@ -1,21 +1,21 @@
 """Proximal policy optimisation with a clipped objective (Schulman and others, 2017), recurrent if asked."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from ...core.networks import Architecture, Network
+from ...core.networks import Architecture
 from ...core.plans import Plan
 from ...core.settings import Fraction, Width
 from ...core.spaces import Spaces
 from .. import on_policy
-from ..clipped import PROBED, Stepper
+from ..clipped import by_hand
 from ..on_policy import OnPolicySettings, PolicyGradient, Steps, explained_variance, split, standardised, total_loss
-from ..optimiser import Adam
 from ..replay import rows_of
 from ..sequences import minibatches, sequences
 from . import Metrics
@@ -60,9 +60,9 @@ def plan(settings: Settings, spaces: Spaces) -> Plan:
 
 
 class Algorithm(PolicyGradient[Settings]):
-    def __init__(self, settings: Settings, network: Network, optimiser: Adam, rng: np.random.Generator) -> None:
-        super().__init__(settings, network, optimiser, rng)
-        self._stepper = Stepper(self._loss, settings, network, self.dense, optimiser)
+    @cached_property
+    def _step(self) -> Callable[..., torch.Tensor]:
+        return by_hand(self._gradient_step) or self.network.graphed(self._gradient_step)
 
     def update(self, progress: float | None) -> tuple[int, Metrics]:
         settings, steps = self.settings, self.take()
@@ -72,14 +72,11 @@ class Algorithm(PolicyGradient[Settings]):
         samples = [*map(steps.tensor, (steps.before, steps["action"], scalars))]
         samples += [] if (legal := steps.legal) is None else [legal]
 
-        rows, *probe = (column[:PROBED] for column in samples)
-        step = self._stepper.quickest(settings, [steps.observations(rows), *probe])
-
         results: list[torch.Tensor] = []
         for _ in range(settings.epochs):
             earlier = len(results)
             for (rows, *minibatch), recalled in self._minibatches(steps, samples):
-                results.append(step(steps.observations(rows), *minibatch, **recalled).clone())
+                results.append(self._step(steps.observations(rows), *minibatch, **recalled).clone())
 
         steps.update_normaliser()
         metrics: Metrics = dict(zip(REPORTED, torch.stack(results[earlier:]).mean(0), strict=True))
@@ -99,15 +96,14 @@ class Algorithm(PolicyGradient[Settings]):
             minibatch = [rows_of(column, steps.tensor(chosen)) for column in samples]
             yield minibatch, {"recalled": (steps.tensor(states[firsts]), steps.tensor(real))}
 
-    def _loss(
+    def _gradient_step(
         self,
         observation: torch.Tensor,
         action: torch.Tensor,
         scalars: torch.Tensor,
         legal: torch.Tensor | None = None,
         recalled: tuple[torch.Tensor, torch.Tensor] | None = None,
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """With the figures that are `REPORTED`."""
+    ) -> torch.Tensor:
         settings, (old_log_prob, advantage, target) = self.settings, scalars.unbind(1)
         policy, value = split(self.network.unrolled(observation, *recalled) if recalled else self.outputs(observation))
         policy = self.distribution.of(policy, legal)
@@ -118,6 +114,7 @@ class Algorithm(PolicyGradient[Settings]):
         clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
         policy_loss = -torch.minimum(ratio * advantage, clipped * advantage).mean()
         loss, parts = total_loss(settings, policy_loss, self.distribution.entropy(policy), value, target)
+        self.optimiser.minimise(loss)
         with torch.no_grad():
             approx_kl, clip_fraction = (ratio - 1 - log_ratio).mean(), (ratio != clipped).float().mean()
-        return loss, torch.stack([*parts.values(), approx_kl, clip_fraction])
+            return torch.stack([*parts.values(), approx_kl, clip_fraction])
