@@ -38,7 +38,7 @@ def check_memory(needed: int) -> None:
 
 
 def rows_of(column: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-    """`column[rows]`. torch takes five times as long as NumPy over a short row."""
+    """`column[rows]`. NumPy is quicker than torch with short rows."""
     if column.is_cpu and column.stride(0) <= _SHORT_ROW:
         return torch.from_numpy(column.numpy().take(rows.numpy(), axis=0))
     return column.index_select(0, rows)
