@@ -10,8 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from offbook.learner.tally import COUNTS
+
 OFFBOOK = [sys.executable, "-c", "from offbook.cli.main import main; main()"]
-COUNTS = "env_steps", "updates", "simulations"
 
 
 def measure(*words):

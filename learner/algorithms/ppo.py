@@ -14,7 +14,6 @@ from ...core.plans import Plan
 from ...core.settings import Fraction, Width
 from ...core.spaces import Spaces
 from .. import on_policy
-from ..clipped import by_hand
 from ..on_policy import OnPolicySettings, PolicyGradient, Steps, explained_variance, split, standardised, total_loss
 from ..replay import rows_of
 from ..sequences import minibatches, sequences
@@ -62,6 +61,8 @@ def plan(settings: Settings, spaces: Spaces) -> Plan:
 class Algorithm(PolicyGradient[Settings]):
     @cached_property
     def _step(self) -> Callable[..., torch.Tensor]:
+        from ..clipped import by_hand  # imports Numba, which actors can do without
+
         return by_hand(self._gradient_step) or self.network.graphed(self._gradient_step)
 
     def update(self, progress: float | None) -> tuple[int, Metrics]:
