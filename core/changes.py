@@ -1,174 +1,162 @@
-"""The first convolutions, for images that are mostly alike, as a game's frames are.
+"""Rectified convolutions, for images that are mostly alike, as a game's frames are.
 
-A convolution is linear. So it is made once, for a background, and each image adds the few pixels in which it differs.
-The result is the same but for rounding.
+A convolution is linear. So it is made once, for a background, and each image adds what follows from the few cells in
+which it differs. What still differs after the rectifier goes on to the next layer in the same way. The result is that
+of the plain convolutions, but for rounding.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numba import njit
 
-from .links import Links, linked
+from . import change_loops as loops
+from .team import shared_out, team_size
 
-_MOST = 0.13  # of the pixels, above which the whole convolution is quicker on one thread
-_MOST_CELLS = 0.8  # and the same share of the first convolution's outputs, for the second
-
-
-class Changes(NamedTuple):
-    images: int
-    places: np.ndarray  # [entries, 4]: the image, the channel, the row and the column
-    sizes: np.ndarray  # [entries]: the pixel less the background
+_MOST = 0.3  # of the pixels, above which whole convolutions are quicker
+_FEWEST = 8  # images for a thread, which has a background of its own to convolve
 
 
-def from_background(images: torch.Tensor) -> tuple[torch.Tensor, Changes] | None:
-    """Of images [batch, channels, rows, columns], with channels first or last in memory. None if they differ much."""
-    last = not images.is_contiguous()
-    laid = (images.permute(0, 2, 3, 1) if last else images).contiguous().numpy()
-    if laid[0].nbytes % 8:
-        return None
-    first, middle, final = laid[0], laid[len(laid) // 2], laid[-1]
-    median = np.maximum(np.minimum(first, middle), np.minimum(np.maximum(first, middle), final))
-    most = int(_MOST * laid.size / torch.get_num_threads())
-    places, sizes = np.empty((most, 4), np.int32), np.empty(most, np.float32)
-    rows, row = laid.reshape(len(laid), -1), median.ravel()
-    count = _find(rows, row, rows.view(np.uint64), row.view(np.uint64), *laid.shape[2:], last, places, sizes)
-    if count < 0:
-        return None
-    background = torch.from_numpy(median)[None]
-    return background.permute(0, 3, 1, 2) if last else background, Changes(len(laid), places[:count], sizes[:count])
+class _Shape(NamedTuple):
+    """Of a convolution. The first takes each stride × stride patch of pixels as one cell, so its own stride is 1."""
+
+    side: int
+    stride: int
+    before: tuple[int, int]
+    after: tuple[int, int]
+    channels: int
+    order: np.ndarray  # for each row, column and channel of the kernel, its place among the taps' channels
 
 
-@njit(cache=True)
-def _find(
-    images: np.ndarray,
-    background: np.ndarray,
-    words: np.ndarray,
-    usual: np.ndarray,
-    middle: int,
-    inner: int,
-    channels_last: bool,
-    places: np.ndarray,
-    sizes: np.ndarray,
-) -> int:
-    """Returns the number of entries, or -1 if there are too many."""
-    count, each = 0, len(background) // len(usual)
-    for image in range(len(images)):
-        own, allowed = words[image], len(sizes) * min(1, 0.3 + image / len(images)) - each  # it gives up early
-        for word in range(len(usual)):
-            if own[word] == usual[word]:
-                continue
-            if count > allowed:
-                return -1
-            for at in range(word * each, (word + 1) * each):
-                size = np.float32(images[image, at]) - np.float32(background[at])
-                if size != 0:
-                    rest, c = divmod(np.uint32(at), np.uint32(inner))
-                    a, b = divmod(rest, np.uint32(middle))
-                    places[count, 1], places[count, 2], places[count, 3] = (c, a, b) if channels_last else (a, b, c)
-                    places[count, 0], sizes[count], count = image, size, count + 1
-    return count
+def _patched(channels: int, rows: int, columns: int, patch: int) -> tuple[np.ndarray, np.ndarray]:
+    """For [rows, columns, channels], each element's cell, and its channel there."""
+    y, x, channel = np.indices((rows, columns, channels), np.uint32)
+    return y // patch * -(-columns // patch) + x // patch, (y % patch * patch + x % patch) * channels + channel
 
 
-@njit(cache=True)
-def _reach(
-    places: np.ndarray, side: int, strides: tuple[int, ...], rows: int, columns: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each output of a convolution that sees one of the places: that place's number, the output's cell, the tap.
+@functools.cache
+def _layout(
+    image: tuple[int, int, int], channels_last: bool, kernels: tuple[tuple[int, int, int], ...]
+) -> tuple[list[np.ndarray], list[_Shape]]:
+    """Where the elements of an image in memory belong, and the shapes of kernels that are (outputs, side, stride)."""
+    (channels, rows, columns), shapes = image, list[_Shape]()
+    for outputs, side, stride in kernels:
+        patch, after = 1 if shapes else stride, ((rows - side) // stride + 1, (columns - side) // stride + 1)
+        (tap, channel), size = _patched(channels, side, side, patch), channels * patch**2
+        before = -(-rows // patch), -(-columns // patch)
+        shapes.append(_Shape(-(-side // patch), stride // patch, before, after, size, (tap * size + channel).ravel()))
+        channels, (rows, columns) = outputs, after
+    return [
+        (own if channels_last else own.transpose(2, 0, 1)).ravel() for own in _patched(*image, kernels[0][2])
+    ], shapes
 
-    The stride is a tuple's length, which is known when compiling.
+
+class _Tape(NamedTuple):
+    """What a layer's gradients need."""
+
+    inputs: tuple[np.ndarray, np.ndarray, np.ndarray]  # the values, and which are not 0
+    links: np.ndarray
+    places: np.ndarray
+    sums: np.ndarray
+
+
+class _Pass:
+    """One batch through the layers and back, in as many parts as there are threads."""
+
+    def __init__(self, images: torch.Tensor, layers: Sequence[Any], scale: float) -> None:
+        last, self._scale = not images.is_contiguous(), np.float32(scale)
+        kernels = tuple((layer.out_channels, layer.kernel_size[0], layer.stride[0]) for layer in layers)
+        self._belong, self._shapes = _layout(tuple(images.shape[1:]), last, kernels)
+        self._images = (images.permute(0, 2, 3, 1) if last else images).contiguous().flatten(1).numpy()
+        first, middle, final = self._images[[0, len(images) // 2, -1]]
+        self._background = np.maximum(np.minimum(first, middle), np.minimum(np.maximum(first, middle), final))
+        count = max(1, min(team_size(), len(images) // _FEWEST))
+        self._parts = [slice(len(images) * part // count, len(images) * (part + 1) // count) for part in range(count)]
+
+    def is_worthwhile(self) -> bool:
+        sample = self._images[1 :: -(-len(self._images) // 4)]
+        return not self._background.nbytes % 8 and np.count_nonzero(sample != self._background) < _MOST * sample.size
+
+    def forward(self, weights: Sequence[torch.Tensor], biases: Sequence[torch.Tensor]) -> torch.Tensor:
+        self._biases, self._taps = [bias.numpy() for bias in biases], []
+        for weight, shape in zip(weights, self._shapes, strict=True):
+            self._taps.append(taps := np.zeros((shape.side**2, shape.channels, len(weight)), np.float32))
+            taps.reshape(-1, len(weight))[shape.order] = weight.permute(0, 2, 3, 1).flatten(1).numpy().T
+        out = np.empty((len(self._images), *self._shapes[-1].after, len(biases[-1])), np.float32)
+        self._tapes = shared_out(lambda part: self._forward(self._images[part], out[part]), self._parts)
+        return torch.from_numpy(out).permute(0, 3, 1, 2)
+
+    def _forward(self, images: np.ndarray, out: np.ndarray) -> list[_Tape]:
+        size, tapes = self._shapes[0].channels, []
+        places, values = loops.differences(images, self._background, *self._belong, size, self._scale)
+        for shape, taps, bias in zip(self._shapes, self._taps, self._biases, strict=True):
+            places, links = loops.reach(places, len(images), shape.side, shape.stride, shape.before, shape.after)
+            sums, inputs = np.zeros((len(places), len(bias)), np.float32), (values, *loops.nonzero(values))
+            loops.add_products(sums, *inputs, taps, links, False, (0,) * len(bias))
+            values = loops.rectify(sums, places, cells := shape.after[0] * shape.after[1], bias)
+            tapes.append(_Tape(inputs, links, places, sums))
+        out[:] = values[:cells].reshape(out.shape[1:])
+        out.reshape(-1, len(bias))[places[cells:] - cells] = np.maximum(sums[cells:], 0)
+        return tapes
+
+    def backward(self, slope: torch.Tensor) -> list[torch.Tensor]:
+        """The gradients of the weights, and then of the biases."""
+        slopes = slope.permute(0, 2, 3, 1).contiguous().flatten(1, 2).numpy()
+        turned = [None, *(np.ascontiguousarray(taps.mT) for taps in self._taps[1:])]
+        work = list(zip(self._parts, self._tapes, strict=True))
+        found = shared_out(lambda own: self._backward(slopes[own[0]], own[1], turned), work)
+        return [torch.from_numpy(functools.reduce(np.add, parts)) for parts in zip(*found, strict=True)]
+
+    def _backward(self, whole: np.ndarray, tapes: list[_Tape], turned: list[Any]) -> list[np.ndarray]:
+        _, cells, width = whole.shape
+        slopes = np.concatenate([whole.sum(0), whole.reshape(-1, width).take(tapes[-1].places[cells:] - cells, 0)])
+        weights, biases = list[np.ndarray](), list[np.ndarray]()
+        for shape, tape, taps in reversed(list(zip(self._shapes, tapes, turned, strict=True))):
+            cells, width = shape.after[0] * shape.after[1], slopes.shape[1]
+            loops.unrectify(slopes, tape.sums, tape.places, cells)
+            gradient = np.zeros((shape.side**2 * shape.channels, width), np.float32)
+            loops.add_outer_products(gradient, *tape.inputs, slopes, tape.links, (0,) * width)
+            weights.insert(0, np.ascontiguousarray(gradient.take(shape.order, 0).T))
+            biases.insert(0, slopes[:cells].sum(0))
+            if taps is not None:
+                below = np.zeros_like(tape.inputs[0])
+                loops.add_products(below, slopes, *loops.nonzero(slopes), taps, tape.links, True, (0,) * shape.channels)
+                slopes = below
+        return weights + biases
+
+
+class _Convolved(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, own: _Pass, plain: Callable[[], torch.Tensor], *parameters: torch.Tensor) -> torch.Tensor:
+        context.own, context.plain, count = own, plain, len(parameters) // 2
+        context.save_for_backward(*parameters)
+        return own.forward(parameters[:count], parameters[count:])
+
+    @staticmethod
+    def backward(context: Any, *slopes: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        parameters = context.saved_tensors
+        if torch.is_grad_enabled():  # a gradient of the gradient is wanted
+            return None, None, *torch.autograd.grad(context.plain(), parameters, slopes, create_graph=True)
+        return (
+            None,
+            None,
+            *(
+                found.view(len(of), *of.shape[2:], -1).permute(0, 3, 1, 2) if of.ndim > 1 else found
+                for found, of in zip(context.own.backward(slopes[0]), parameters, strict=True)
+            ),
+        )
+
+
+def convolved(
+    images: torch.Tensor, layers: Sequence[Any], scale: float, plain: Callable[[torch.Tensor], torch.Tensor]
+) -> torch.Tensor:
+    """`plain(images)`, which is images × scale through the layers, each rectified. It is called if they differ much.
+
+    The images are [batch, channels, rows, columns], with channels first or last in memory.
     """
-    stride, count = len(strides), 0
-    entries, cells, taps = np.empty((3, len(places) * (-(-side // stride)) ** 2), np.int32)
-    for entry in range(len(places)):
-        image, channel, y, x = places[entry, 0], places[entry, 1], places[entry, 2], places[entry, 3]
-        for row in range(max(0, (y - side) // stride + 1), min(rows, y // stride + 1)):
-            for column in range(max(0, (x - side) // stride + 1), min(columns, x // stride + 1)):
-                at, count = np.uint64(count), count + 1
-                entries[at], cells[at] = entry, (image * rows + row) * columns + column
-                taps[at] = (channel * side + y - row * stride) * side + x - column * stride
-    return entries[:count], cells[:count], taps[:count]
-
-
-@njit(cache=True)
-def _number(cells: np.ndarray, images: int, rows: int, columns: int, stride: int) -> np.ndarray:
-    """Renumbers the cells from 0, in place, and returns their places.
-
-    Those with one offset from the stride meet the same taps of the next convolution, so they are together. Each offset
-    has equally many numbers, and the spare ones have the place 0.
-    """
-    numbers, counts = np.full((images, rows, columns), -1, np.int32), np.zeros(stride**2, np.int64)
-    flat, offsets = numbers.reshape(-1), np.arange(rows)[:, None] % stride * stride + np.arange(columns) % stride
-    for cell in cells:
-        flat[np.uint64(cell)] = 0
-    found = np.argwhere(numbers == 0)
-    for image, y, x in found:
-        numbers[image, y, x] = counts[offsets[y, x]]
-        counts[offsets[y, x]] += 1
-    most = counts.max()
-    places = np.zeros((most * stride**2, 4), np.int32)
-    for image, y, x in found:
-        numbers[image, y, x] = at = numbers[image, y, x] + most * offsets[y, x]
-        places[at, 0], places[at, 2], places[at, 3] = image, y, x
-    for index in range(len(cells)):
-        cells[index] = flat[np.uint64(cells[index])]
-    return places
-
-
-class _Cells(NamedTuple):
-    """The outputs of a convolution at which images differ from the background."""
-
-    places: np.ndarray  # [cells, 4], as those of `Changes`, with 0 for the channel
-    changes: torch.Tensor  # [cells, channels]
-
-
-def _as_rows(base: torch.Tensor) -> torch.Tensor:
-    return base[0].flatten(1).T.contiguous()
-
-
-def _as_images(base: torch.Tensor, images: int, changes: torch.Tensor, links: Links) -> torch.Tensor:
-    _, width, rows, columns = base.shape
-    whole = linked(changes.view(-1, width), images * rows * columns, links, _as_rows(base))
-    return whole.view(images, rows, columns, width).permute(0, 3, 1, 2)
-
-
-def _through_first(layer: Any, base: torch.Tensor, scale: float, changes: Changes, next_stride: int) -> _Cells:
-    """Rectified."""
-    rows, columns = base.shape[2:]
-    entries, cells, taps = _reach(changes.places, layer.kernel_size[0], (0,) * layer.stride[0], rows, columns)
-    places = _number(cells, changes.images, rows, columns, next_stride)
-    own = Links.plain(np.arange(len(places), dtype=np.int32), places[:, 2] * columns + places[:, 3])
-    usual = linked(_as_rows(base), len(places), own)
-    added = linked(
-        layer.weight.flatten(1).T, len(places), Links(cells, taps, (changes.sizes * np.float32(scale)).take(entries))
-    )
-    return _Cells(places, (usual + added).relu_() - usual.relu())
-
-
-def _through_second(layer: Any, base: torch.Tensor, images: int, cells: _Cells) -> torch.Tensor:
-    """A cell meets span × span of the taps, so those with one offset from the stride share one product."""
-    side, stride, base = layer.kernel_size[0], layer.stride[0], layer(base)
-    span, (entries, to, taps) = side // stride, _reach(cells.places, side, (0,) * stride, *base.shape[2:])
-    by_offset = layer.weight.unflatten(3, (span, stride)).unflatten(2, (span, stride)).permute(3, 5, 2, 4, 0, 1)
-    matrices = by_offset.reshape(stride**2, -1, layer.in_channels).mT
-    products = cells.changes.view(stride**2, -1, layer.in_channels) @ matrices
-    down, across = np.divmod(np.arange(side**2, dtype=np.int32), side)
-    of = entries * span**2 + (down // stride * span + across // stride).take(taps)
-    return _as_images(base, images, products, Links.plain(to, of))
-
-
-def convolved(base: torch.Tensor, layers: Sequence[Any], scale: float, changes: Changes) -> torch.Tensor:
-    """Images through one convolution or two, each rectified. `base` is the first one's output for the background.
-
-    The changes are multiplied by `scale`. A second convolution's stride must divide its side.
-    """
-    (first, *later), images, (rows, columns) = layers, changes.images, base.shape[2:]
-    cells = _through_first(first, base, scale, changes, later[0].stride[0] if later else 1)
-    if later and len(cells.places) * torch.get_num_threads() < _MOST_CELLS * images * rows * columns:
-        return _through_second(later[0], base.relu(), images, cells).relu()
-    image, _, y, x = cells.places.T
-    links = Links.plain((image * rows + y) * columns + x, np.arange(len(image), dtype=np.int32))
-    whole = _as_images(base.relu(), images, cells.changes, links)
-    return later[0](whole).relu_() if later else whole.relu()
+    if not (own := _Pass(images, layers, scale)).is_worthwhile():
+        return plain(images)
+    parameters = [layer.weight for layer in layers] + [layer.bias for layer in layers]
+    return _Convolved.apply(own, lambda: plain(images), *parameters)

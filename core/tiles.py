@@ -33,7 +33,7 @@ def add_tile(_: Any, out: Any, rows: Any, left: Any, right: Any, steps: Any, wid
         targets = tuple(lanes(out, given[0], to) for to in targets)
         sums = [cgutils.alloca_once_value(builder, builder.load(target, align=4)) for target in targets]
         with cgutils.for_range(builder, context.make_array(steps)(context, builder, given[4]).nitems) as loop:
-            k = builder.load(place(steps, given[4], loop.index))
+            k = context.cast(builder, builder.load(place(steps, given[4], loop.index)), steps.dtype, types.intp)
             term = builder.load(lanes(right[0], terms, builder.add(start, builder.mul(k, right_stride))), align=4)
             for total, of in zip(sums, sources, strict=True):
                 factor = builder.load(place(left[0], factors, builder.add(of, builder.mul(k, left_stride))))

@@ -76,24 +76,27 @@ class Planes(nn.Module):
 
 
 class Stem(nn.Module):
-    """The first one or two convolutions of a stack of frames, which it takes as they are stored, or standardised."""
+    """The rectified convolutions of a stack of frames, which it takes as they are stored, or standardised."""
 
     def __init__(self, planes: Planes, layers: Sequence[nn.Module]) -> None:
         super().__init__()
         self.planes, self.layers = planes, nn.ModuleList(layers)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        first, *later = cast(list[Any], self.layers)
-        own, rounded = x.is_cpu and not torch.compiler.is_exporting(), torch.is_autocast_enabled("cpu")
-        if own and not rounded and len(x) >= _FEWEST_ALIKE:
-            from . import changes  # imports Numba
+        own = x.is_cpu and not torch.compiler.is_exporting()
+        if own and not torch.is_autocast_enabled("cpu") and len(x) >= _FEWEST_ALIKE:
+            from .changes import convolved  # imports Numba
 
-            if found := changes.from_background(x):
-                return changes.convolved(first(self.planes(found[0])), [first, *later], self.planes.scale, found[1])
-        folds = own and rounded and x.dtype == torch.uint8
+            return convolved(x, list(self.layers), self.planes.scale, self._whole)
+        return self._whole(x, folds=own and torch.is_autocast_enabled("cpu") and x.dtype == torch.uint8)
+
+    def _whole(self, x: torch.Tensor, folds: bool = False) -> torch.Tensor:
+        first, *later = cast(list[Any], self.layers)
         folds = folds and first.stride[0] == math.gcd(4, *first.kernel_size, *x.shape[2:]) == 4
-        x = self._folded(x, first) if folds else first(self.planes(x))
-        return (later[0](x.relu_()) if later else x).relu_()
+        x = (self._folded(x, first) if folds else first(self.planes(x))).relu_()
+        for layer in later:
+            x = layer(x).relu_()
+        return x
 
     def _folded(self, x: torch.Tensor, first: Any) -> torch.Tensor:
         """Each 4 × 4 patch becomes channels: oneDNN works out the gradient of many sooner than that of four."""
@@ -175,8 +178,7 @@ def _convolutional(settings: NetworkSettings, image: Array, scale: float) -> tup
             if min(rows, columns) < 1:
                 raise UserError(f"network.convolutions leave nothing of an image of shape {image.shape}.")
         if image.stacked and settings.convolutions:
-            count = 1 + any(kernel % stride == 0 for _, kernel, stride in settings.convolutions[1:2])
-            layers[: 1 + 2 * count] = [Stem(planes, layers[1::2][:count])]
+            layers = [Stem(planes, layers[1::2])]
     else:
         width = settings.width
         layers += [Tower(lambda inputs: _normed_convolution(inputs, width, 3), channels, width, settings.blocks)]

@@ -5,7 +5,6 @@ import pytest
 import torch
 from test_core import board_network
 
-from offbook.core.changes import from_background
 from offbook.core.dense import Dense, quickest
 from offbook.core.devices import CPU, uses_bfloat16
 from offbook.core.inference import Inference
@@ -100,40 +99,3 @@ def test_stacked_frames_in_bfloat16_give_nearly_the_outputs_and_gradients_of_flo
     np.testing.assert_allclose(inference(frames.numpy()), outputs.detach(), atol=2e-3)
     for exact, rounded in zip(*found, strict=True):
         assert 0 < (exact - rounded).norm() < 0.15 * exact.norm()
-
-
-@pytest.mark.parametrize("standardised", [False, True])
-@pytest.mark.parametrize(
-    ("convolutions", "changed"),
-    [
-        (((12, 8, 4), (12, 4, 2)), 0.0005),
-        (((12, 8, 4), (12, 4, 2)), 0.01),
-        (((12, 8, 4), (12, 4, 2)), 0),
-        (((12, 3, 4), (12, 2, 2)), 0.002),
-        (((12, 6, 4),), 0.002),
-        (((12, 8, 4), (12, 4, 2)), 0.5),
-    ],
-)
-def test_frames_that_share_a_background_have_the_plain_convolutions_and_gradients(standardised, convolutions, changed):
-    observations = Observations(shape=(3, 32, 43), dtype="uint8", stacked=True)
-    settings = NetworkSettings(kind="cnn", convolutions=convolutions, hidden=())
-    spaces = Spaces(observations=observations, actions=ACTIONS["choice"])
-    torch.manual_seed(0)
-    network = Network(Architecture(spaces=spaces, network=settings, head="q", normalise=standardised))
-    noise = torch.randint(256, (9, *observations.shape), dtype=torch.uint8)
-    frames = noise.where(torch.rand(noise.shape) < changed, noise[0])
-    if changed:
-        frames[1, :, -1, -1], frames[2, :, 0, 0] = 7, 9
-    if standardised:
-        network.normaliser.include(noise[:, 0].numpy())
-        frames = network.normaliser([frames])[0]
-    stem, plain, found = network.place(CPU, "float32").trunk[0], frames / (1 if standardised else 255), []
-    for layer in stem.layers:
-        plain = torch.nn.functional.conv2d(plain, layer.weight, layer.bias, layer.stride).relu()
-    probe, weights = torch.randn_like(plain, requires_grad=True), list(stem.parameters())
-    for y in (stem(frames), plain):
-        gradients = torch.autograd.grad(y, weights, probe, create_graph=True)
-        along = sum((gradient * weight.detach()).sum() for gradient, weight in zip(gradients, weights, strict=True))
-        found.append([y, *gradients, *torch.autograd.grad(along, probe)])  # the last is how TRPO uses it
-    assert (from_background(frames) is None) == (changed > 0.1)
-    torch.testing.assert_close(*found, atol=2e-4, rtol=1e-4)

@@ -1,0 +1,85 @@
+import threading
+
+import pytest
+import torch
+
+from offbook.core.devices import CPU, threads
+from offbook.core.networks import Architecture, Network
+from offbook.core.settings import NetworkSettings
+from offbook.core.spaces import Actions, Observations, Spaces
+from offbook.core.team import shared_out, team_size
+
+NATURE = (12, 8, 4), (12, 4, 2), (12, 2, 1)
+
+
+def stem_and_frames(convolutions, changed, standardised=False, shape=(3, 32, 43)):
+    spaces = Spaces(observations=Observations(shape=shape, dtype="uint8", stacked=True), actions=Actions(choices=(3,)))
+    settings = NetworkSettings(kind="cnn", convolutions=convolutions, hidden=())
+    torch.manual_seed(0)
+    network = Network(Architecture(spaces=spaces, network=settings, head="q", normalise=standardised))
+    noise = torch.randint(256, (19, *shape), dtype=torch.uint8)
+    frames = noise.where(torch.rand(noise.shape) < changed, noise[0])
+    if changed:
+        frames[1, :, -1, -1], frames[2, :, 0, 0], frames[7] = 7, 9, noise[7]
+    if standardised:
+        network.normaliser.include(noise[:, 0].numpy())
+        frames = network.normaliser([frames])[0]
+    stem = network.place(CPU, "float32").trunk[0]
+    for layer in stem.layers:
+        torch.nn.init.normal_(layer.bias, std=0.1)
+    return stem, frames
+
+
+def plainly(stem, frames):
+    x = frames / 255 if frames.dtype == torch.uint8 else frames
+    for layer in stem.layers:
+        x = torch.nn.functional.conv2d(x, layer.weight, layer.bias, layer.stride).relu()
+    return x
+
+
+@pytest.mark.parametrize(("standardised", "count"), [(False, 2), (True, 1)])
+@pytest.mark.parametrize(
+    ("convolutions", "changed", "shape"),
+    [
+        (NATURE, 0.0005, (3, 32, 43)),
+        (NATURE, 0.01, (3, 32, 43)),
+        (NATURE, 0, (3, 32, 43)),
+        (NATURE, 0.9, (3, 32, 43)),
+        (((12, 3, 4), (12, 3, 2), (12, 2, 3)), 0.002, (3, 32, 43)),
+        (((12, 6, 4),), 0.002, (3, 32, 43)),
+        (((12, 2, 4), (12, 1, 1)), 0.002, (4, 2, 43)),
+    ],
+)
+def test_frames_that_share_a_background_have_the_plain_convolutions_and_gradients(
+    standardised, count, convolutions, changed, shape
+):
+    stem, frames = stem_and_frames(convolutions, changed, standardised, shape)
+    plain, weights, found = plainly(stem, frames), list(stem.parameters()), []
+    probe = torch.randn_like(plain, requires_grad=True)
+    with threads(count):
+        ours = stem(frames)
+        for y in (ours, plain):
+            first = torch.autograd.grad(y, weights, probe, retain_graph=True)
+            again = torch.autograd.grad(y, weights, probe, create_graph=True)
+            along = sum((gradient * weight.detach()).sum() for gradient, weight in zip(again, weights, strict=True))
+            found.append([y, *first, *again, *torch.autograd.grad(along, probe)])  # the last is how TRPO uses it
+    assert ("Convolved" in ours.grad_fn.name()) == (changed < 0.5)
+    torch.testing.assert_close(*found, atol=2e-4, rtol=1e-4)
+
+
+def test_a_layer_of_zeros_has_a_gradient_and_a_weight_that_is_not_a_number_shows():
+    stem, frames = stem_and_frames(NATURE, 0.01)
+    weight = torch.nn.init.zeros_(stem.layers[1].weight)
+    ours, theirs = (torch.autograd.grad(y.sum(), weight)[0] for y in (stem(frames), plainly(stem, frames)))
+    assert ours.abs().max() > 1
+    torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=1e-4)
+    torch.nn.init.constant_(weight, torch.nan)
+    assert stem(frames).isnan().all()
+
+
+def test_parts_run_at_once_come_back_in_order_and_pass_on_an_error():
+    with threads(2):
+        meeting = threading.Barrier(team_size(), timeout=30)
+        assert shared_out(lambda part: (meeting.wait(), part)[1], range(6)) == list(range(6))
+        with pytest.raises(ZeroDivisionError):
+            shared_out(lambda part: 1 / part, [1, 0, 2])
