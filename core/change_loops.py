@@ -7,6 +7,7 @@ from .tiles import add_tile
 
 _allocating = njit(cache=True, nogil=True, error_model="numpy")
 _in_place = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+_BLOCK = 512
 _ONCE, _ZERO = np.zeros(1, np.int32), np.float32(0)
 
 
@@ -48,13 +49,18 @@ def reach(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The places of a convolution's outputs that see one of `places`, and links [n, 3]: a tap, an input, an output.
 
-    Links are in order of their taps, so that one tap's weights stay in the cache.
+    The links of each `_BLOCK` of inputs are in order of their taps, so that both rows and weights stay in the cache.
     """
     (rows, columns), most = after, len(places) * (-(-side // stride)) ** 2
     count = cells = rows * columns
+    taps = side * side
     numbers, reached = np.full((images + 1) * cells, -1, np.int32), np.empty((images + 1) * cells, np.int32)
     numbers[:cells] = reached[:cells] = np.arange(cells)
-    links, starts, linked = np.empty((most, 3), np.int32), np.zeros(side * side + 1, np.int64), 0
+    links, starts, linked = (
+        np.empty((most, 3), np.int32),
+        np.zeros(len(places) // _BLOCK * taps + taps + 1, np.int64),
+        0,
+    )
     for entry in range(len(places)):
         line, x = divmod(places[entry], before[1])
         image, y = divmod(line, before[0])
@@ -65,13 +71,13 @@ def reach(
                     numbers[place], reached[count], count = count, place, count + 1
                 tap = (y - row * stride) * side + x - column * stride
                 links[linked, 0], links[linked, 1], links[linked, 2], linked = tap, entry, numbers[place], linked + 1
-                starts[tap + 1] += 1
+                starts[entry // _BLOCK * taps + tap + 1] += 1
     starts, ordered = starts.cumsum(), np.empty((linked, 3), np.int32)
     for link in range(linked):
-        tap = links[link, 0]
+        group = links[link, 1] // _BLOCK * taps + links[link, 0]
         for field in range(3):
-            ordered[starts[tap], field] = links[link, field]
-        starts[tap] += 1
+            ordered[starts[group], field] = links[link, field]
+        starts[group] += 1
     return reached[:count], ordered
 
 

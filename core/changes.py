@@ -15,7 +15,7 @@ import torch
 from . import change_loops as loops
 from .team import shared_out, team_size
 
-_MOST = 0.3  # of the pixels, above which whole convolutions are quicker
+_MOST, _MOST_ROUNDED = 0.07, 0.025  # of the pixels, above which whole convolutions are quicker; and those in bfloat16
 _FEWEST = 8  # images for a thread, which has a background of its own to convolve
 
 
@@ -76,8 +76,11 @@ class _Pass:
         self._parts = [slice(len(images) * part // count, len(images) * (part + 1) // count) for part in range(count)]
 
     def is_worthwhile(self) -> bool:
-        sample = self._images[1 :: -(-len(self._images) // 4)]
-        return not self._background.nbytes % 8 and np.count_nonzero(sample != self._background) < _MOST * sample.size
+        """By the median of a few images, since a game's first frame may be like no other."""
+        sample = self._images[1 :: -(-len(self._images) // 6)]
+        changed = sorted(int(np.count_nonzero(image != self._background)) for image in sample)[len(sample) // 2]
+        most = _MOST_ROUNDED if torch.is_autocast_enabled("cpu") else _MOST
+        return not self._background.nbytes % 8 and changed < most * len(self._background)
 
     def forward(self, weights: Sequence[torch.Tensor], biases: Sequence[torch.Tensor]) -> torch.Tensor:
         self._biases, self._taps = [bias.numpy() for bias in biases], []

@@ -83,16 +83,18 @@ class Stem(nn.Module):
         self.planes, self.layers = planes, nn.ModuleList(layers)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        own = x.is_cpu and not torch.compiler.is_exporting()
-        if own and not torch.is_autocast_enabled("cpu") and len(x) >= _FEWEST_ALIKE:
-            from .changes import convolved  # imports Numba
+        if not x.is_cpu or torch.compiler.is_exporting() or len(x) < _FEWEST_ALIKE:
+            return self._whole(x)
+        from .changes import convolved  # imports Numba
 
-            return convolved(x, list(self.layers), self.planes.scale, self._whole)
-        return self._whole(x, folds=own and torch.is_autocast_enabled("cpu") and x.dtype == torch.uint8)
+        return convolved(x, list(self.layers), self.planes.scale, self._whole)
 
-    def _whole(self, x: torch.Tensor, folds: bool = False) -> torch.Tensor:
+    def _whole(self, x: torch.Tensor) -> torch.Tensor:
         first, *later = cast(list[Any], self.layers)
-        folds = folds and first.stride[0] == math.gcd(4, *first.kernel_size, *x.shape[2:]) == 4
+        folds = x.is_cpu and not torch.compiler.is_exporting() and torch.is_autocast_enabled("cpu")
+        folds = (
+            folds and x.dtype == torch.uint8 and first.stride[0] == math.gcd(4, *first.kernel_size, *x.shape[2:]) == 4
+        )
         x = (self._folded(x, first) if folds else first(self.planes(x))).relu_()
         for layer in later:
             x = layer(x).relu_()

@@ -42,7 +42,7 @@ def plainly(stem, frames):
     ("convolutions", "changed", "shape"),
     [
         (NATURE, 0.0005, (3, 32, 43)),
-        (NATURE, 0.01, (3, 32, 43)),
+        (NATURE, 0.02, (3, 32, 43)),
         (NATURE, 0, (3, 32, 43)),
         (NATURE, 0.9, (3, 32, 43)),
         (((12, 3, 4), (12, 3, 2), (12, 2, 3)), 0.002, (3, 32, 43)),

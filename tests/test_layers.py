@@ -81,8 +81,8 @@ def test_the_fused_tower_is_close_to_the_plain_network_in_any_batch():
         assert 0 < np.abs(inference(boards.numpy()) - network(boards).detach().numpy()).max() < 0.03
 
 
-@pytest.mark.parametrize("side", [36, 38])
-def test_stacked_frames_in_bfloat16_give_nearly_the_outputs_and_gradients_of_float32(side):
+@pytest.mark.parametrize(("side", "changed"), [(36, 1), (38, 1), (36, 0.01)])
+def test_stacked_frames_in_bfloat16_give_nearly_the_outputs_and_gradients_of_float32(side, changed):
     observations = Observations(shape=(3, side, 44), dtype="uint8", stacked=True)
     settings = NetworkSettings(kind="cnn", convolutions=((8, 8, 4), (8, 3, 1)), hidden=(16,))
     torch.manual_seed(0)
@@ -90,6 +90,7 @@ def test_stacked_frames_in_bfloat16_give_nearly_the_outputs_and_gradients_of_flo
         Architecture(spaces=Spaces(observations=observations, actions=ACTIONS["choice"]), network=settings, head="q")
     )
     frames, found = torch.randint(256, (32, *observations.shape), dtype=torch.uint8), []
+    frames = frames.where(torch.rand(frames.shape) < changed, frames[0])
     for precision in ("float32", "bfloat16"):
         outputs = network.place(CPU, precision)(frames)
         found.append([outputs, *torch.autograd.grad(outputs.sum(), network.trunk[0].layers[0].weight)])
