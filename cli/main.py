@@ -29,6 +29,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 
+_WITH_SETTINGS = {"ignore_unknown_options": True}  # so that --seed is told to be seed=
+
 app.add_typer(results.app)
 app.add_typer(games.app)
 
@@ -65,7 +67,7 @@ def check(
     print("\n" + "\n".join([f"Warning: {warning}" for warning in warnings] or ["No mistakes found."]))
 
 
-@app.command()
+@app.command(context_settings=_WITH_SETTINGS)
 def train(
     words: WordsArgument = None,
     out: Annotated[
@@ -91,11 +93,12 @@ def _source_and_settings(words: list[str] | None) -> tuple[str | None, dict[str,
     from ..cluster import sources
 
     settings = list(words or [])
-    source = settings.pop(0) if settings and ("=" not in settings[0] or os.path.isfile(settings[0])) else None
+    named = settings and (not re.search("^-|=", settings[0]) or os.path.isfile(settings[0]))
+    source = settings.pop(0) if named else None
     return source, sources.parse_overrides(settings)
 
 
-@app.command()
+@app.command(context_settings=_WITH_SETTINGS)
 def resume(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")], settings: SettingsArgument = None
 ) -> None:

@@ -78,7 +78,7 @@ def describe_summary(start: "Status", summary: dict[str, Any]) -> str:
     cause = summary["stopped_by"]
     lines = [
         f"{'Stopped by' if cause == 'a callback' else 'Reached'} {cause} after {clock(summary['seconds'])}: "
-        f"{summary['env_steps']:,} steps, {summary['updates']:,} updates{remark}.",
+        f"{summary['env_steps']:,} steps, {summary['updates']:,} update{'s' * (summary['updates'] != 1)}{remark}.",
         f"To measure it: {command('eval', run)}",
     ]
     lines += [f"To play it:    {command('play', run)}"] * ("rating" in summary)
@@ -102,7 +102,7 @@ def _describe_exact(exact: dict[str, Any]) -> list[str]:
     lines.append(f"With gamma={exact['gamma']:g} and no time limit:")
     lines.append(f"  {_exactly(exact['value'], exact['gap'])}")
     if exact.get("std") is not None:
-        lines.append(f"  Its return has a standard deviation of {round(exact['std'], 9):.4g}")  # the rest is rounding
+        lines.append(f"  Its return has a standard deviation of {exact['std']:.4g}")
     return lines if exact["value_error"] is None else [*lines, f"  {_own_estimates(exact)}"]
 
 

@@ -143,7 +143,7 @@ def _sections(algorithm: str | None) -> list[str | Rows]:
 
 def markdown(algorithm: str | None = None) -> str:
     parts = [
-        "# Every setting",
+        f"# The settings of {algorithm}" if algorithm else "# Every setting",
         "`offbook settings` makes this page from the code. [Settings](settings.md) says how to give them. A *fixed*\n"
         "one cannot change when a run is resumed.",
     ]

@@ -1,12 +1,11 @@
 """Callbacks: the user's own code, told of a run's metrics and checkpoints in the driver's process."""
 
-import traceback
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from ..core import code
-from ..core.errors import CallbackError, UserError, notice, suggest
+from ..core.errors import CallbackError, UserError, notice, suggest, trace_of
 from ..core.settings import RunSettings, name_and_arguments
 from ..envs.trial import blamed
 from .runs import Run
@@ -74,9 +73,9 @@ class Callbacks:
                 getattr(callback, event)(*(dict(held) if isinstance(held, dict) else held for held in arguments))
             except StopTraining:
                 self.stopped = True
-            except Exception:
+            except Exception as error:
                 self._callbacks.remove(callback)
-                faults.append(f"A callback's {event} failed:\n{traceback.format_exc().rstrip()}")
+                faults.append(f"A callback's {event} failed:\n{trace_of(error)}")
         if faults and event != "on_end":
             raise CallbackError(faults[0])
         for fault in faults:  # the run is over, and whatever ended it is what matters

@@ -80,7 +80,7 @@ class RayCrew:
         self._troupe.wanted, self._scaled_at, self._short_told = self._fitting(actors), time.monotonic(), False
         self._placement = self._place()
         self._use(self._store)  # seats everyone again, with their new share of the cores
-        if self._memory is not None and self._memory.callers < actors + _SPARE_CALLERS // 2:
+        if self._memory is not None and not self._memory.holds(actors + _SPARE_CALLERS // 2):
             self._memory.widen(2 * actors + _SPARE_CALLERS)
             self._use(None)
 

@@ -6,7 +6,6 @@ from typing import Any
 import ray
 from ray.exceptions import GetTimeoutError, RayError
 
-from ..core.errors import StoreLost
 from .hosts import ReplayService, Whereabouts
 from .members import Site
 from .socket_store import SocketStore
@@ -22,26 +21,28 @@ class RayStore(RemoteStore):
     def _call(self, method: str, *arguments: Any, wait: float = 0) -> Any:
         try:
             return ray.get(getattr(self._handle, method).remote(*arguments), timeout=self._patience + wait)
-        except GetTimeoutError:
-            raise StoreLost(f"It gave no answer for {self._patience:.0f} s") from None
-        except RayError:
-            raise StoreLost("Its process has died") from None
+        except RayError as error:
+            raise self._lost(isinstance(error, GetTimeoutError)) from None
 
 
 class RayService:
     def __init__(self, site: Site, callers: int, weight_bytes: int) -> None:
         self._site, self._patience = site, ANSWER_SECONDS + weight_bytes / BYTES_A_SECOND
         self._where: Whereabouts | None = None
-        self.callers = callers  # that may be blocked in it at once
+        self._callers = callers  # that may be blocked in it at once
         self._handle, self._spent = self._spawn(), False  # the first process starts while the learner does
 
     def _spawn(self) -> Any:
         options = self._site.beside_the_driver()
-        return self._site.spawn(ReplayService, "replay", {}, max_concurrency=self.callers, **options)
+        return self._site.spawn(ReplayService, "replay", {}, max_concurrency=self._callers, **options)
+
+    def holds(self, callers: int) -> bool:
+        """A socket holds any number."""
+        return bool(self._site.launched.folder) or callers <= self._callers
 
     def widen(self, callers: int) -> None:
         """From the next store on."""
-        self.callers, self._spent = callers, True
+        self._callers, self._spent = callers, True
 
     def renew(self, position: int) -> RemoteStore:
         if self._spent:

@@ -55,6 +55,7 @@ class Recorder:
         self._number = 0 if last is None else int(last.path.name)
         self._due = self._row.get("seconds", 0.0) + job.settings.checkpoint_seconds
         self._saving = self._row.get("time/checkpoints", 0.0)
+        self._uncounted = 0.0  # a checkpoint cannot hold its own time, so neither does its row
         check_owner()
         (path / runs.SUMMARY).unlink(missing_ok=True)
         (path / runs.REPLAY).mkdir(exist_ok=True)
@@ -126,6 +127,7 @@ class Recorder:
             self._row = self._as_row(metrics)
             self.metrics.write(self._row)
             self._callbacks.tell("on_metrics", self._row)
+        self._saving, self._uncounted = self._saving + self._uncounted, 0.0
 
     def checkpoint(self, last: bool = False) -> Saved:
         """Its row of metrics follows it. The `last` one's is left to the caller, who may add its evaluation."""
@@ -151,7 +153,7 @@ class Recorder:
         written = Checkpoint.write(self._path / "checkpoints" / f"{self._number:06d}", saved.files, facts)
         self._prune()
         self._due = metrics["seconds"] + self._job.settings.checkpoint_seconds
-        self._saving += time.monotonic() - began
+        self._uncounted += time.monotonic() - began
         if not last:
             self._write_row(metrics)
         self._callbacks.tell("on_checkpoint", written.path)

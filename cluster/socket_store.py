@@ -11,7 +11,6 @@ from typing import Any
 
 import msgpack
 
-from ..core.errors import StoreLost
 from .stores import Entry, RemoteStore, Store
 
 
@@ -59,10 +58,8 @@ class SocketStore(RemoteStore, threading.local):
             connection.settimeout(self._patience + wait)
             connection.sendall(msgpack.packb((method, arguments)))
             result = answers.unpack()
-        except TimeoutError:
-            raise StoreLost(f"It gave no answer for {self._patience:.0f} s") from None
-        except (OSError, msgpack.OutOfData):
-            raise StoreLost("Its process has died") from None
+        except (OSError, msgpack.OutOfData) as error:
+            raise self._lost(isinstance(error, TimeoutError)) from None
         self._line = line
         return result
 

@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 from collections import defaultdict, deque
 from typing import Any, Protocol
 
+from ..core.errors import StoreLost
+
 ANSWER_SECONDS = 8  # after which a store counts as lost
 BYTES_A_SECOND = 20e6  # the slowest link that chunks and weights are given time for
 
@@ -83,6 +85,11 @@ class MemoryStore:
 
 class RemoteStore(ABC):
     """Stands for a `MemoryStore` in another process. Every call waits for its result, which keeps them in order."""
+
+    _patience: float
+
+    def _lost(self, silent: bool) -> StoreLost:
+        return StoreLost(f"It gave no answer for {self._patience:.0f} s" if silent else "Its process has died")
 
     @abstractmethod
     def _call(self, method: str, *arguments: Any, wait: float = 0) -> Any: ...

@@ -1,7 +1,6 @@
 """Runs of the exact, tabular and linear methods. They have no actors or replay, and share all the rest."""
 
 import os
-import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
@@ -14,7 +13,7 @@ from ..core import code
 from ..core.checkpoints import LEARNER, POLICY, REWARD, Checkpoint
 from ..core.code import Code
 from ..core.devices import CPU
-from ..core.errors import ActorCrash, RunError, UserError, notice
+from ..core.errors import ActorCrash, RunError, UserError, notice, trace_of
 from ..core.features import stored_of
 from ..core.packing import pack, unpack
 from ..core.plans import Plan
@@ -132,7 +131,7 @@ class TabularCrew(OneProcess):
         except RunError:
             raise
         except Exception as error:
-            raise ActorCrash(f"The environment {self._setup.problem.name}", traceback.format_exc().rstrip()) from error
+            raise ActorCrash(f"The environment {self._setup.problem.name}", trace_of(error)) from error
         return self._report()
 
     def _report(self, saving: bool = False) -> Report:

@@ -5,7 +5,6 @@ import itertools
 import json
 import os
 import tempfile
-import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,7 +17,7 @@ from ray import tune
 from ..core.checkpoints import write_atomically
 from ..core.code import Code
 from ..core.cores import usable_cores
-from ..core.errors import RunError, UserError, silenced
+from ..core.errors import RunError, UserError, silenced, trace_of
 from . import api, config
 from .launcher import environment
 from .sources import Flat
@@ -64,8 +63,8 @@ class _Trials:
             return {}
         except (UserError, RunError) as error:
             result = {"error": str(error)}
-        except Exception:
-            result = {"error": traceback.format_exc().rstrip()}
+        except Exception as error:
+            result = {"error": trace_of(error)}
         write_atomically(self.path / RESULTS / f"{name}.json", json.dumps(result).encode())
         return result
 

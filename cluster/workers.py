@@ -5,7 +5,6 @@ The learner posts snapshots on one board. Each actor has another, for its orders
 
 import json
 import time
-import traceback
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +20,7 @@ from ..core.checkpoints import LEARNER, POLICY, REWARD
 from ..core.clock import working_seconds
 from ..core.code import explain, short
 from ..core.devices import set_threads
-from ..core.errors import ActorCrash, ActorError, StoreLost, notice
+from ..core.errors import ActorCrash, ActorError, StoreLost, notice, trace_of
 from ..core.packing import pack, unpack
 from ..core.plans import Assignment
 from ..core.snapshots import Snapshot
@@ -68,7 +67,7 @@ def _blamed(who: str, job: Job) -> Iterator[None]:
     except ActorError:
         raise
     except Exception as error:
-        raise ActorCrash(f"{who} in {short(job.settings.env)}", traceback.format_exc().rstrip()) from error
+        raise ActorCrash(f"{who} in {short(job.settings.env)}", trace_of(error)) from error
 
 
 class Follower:

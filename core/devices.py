@@ -97,6 +97,7 @@ def seed_globally(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.default_generator.manual_seed(seed)
+    torch.cuda.manual_seed_all(seed)  # which waits until CUDA is first used
 
 
 @contextmanager
@@ -104,7 +105,7 @@ def restoring_generators() -> Iterator[None]:
     """Those generators go on afterwards as if nothing had touched them."""
     python, numpy = random.getstate(), np.random.get_state()
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
             yield
     finally:
         random.setstate(python)

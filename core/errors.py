@@ -3,8 +3,11 @@
 import difflib
 import importlib
 import logging
+import sys
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import ModuleType
 
 
@@ -37,6 +40,16 @@ class CallbackError(RunError):
 
 class StoreLost(RunError):
     """The replay service cannot be reached, or has forgotten the run."""
+
+
+def trace_of(error: BaseException) -> str:
+    """Its traceback, from the first frame of the user's own code if there is one."""
+    described = traceback.TracebackException.from_exception(error)
+    own = (f"{Path(__file__).parents[1] / name}/" for name in ("core", "envs", "actors", "learner", "cluster"))
+    not_theirs = *own, f"{sys.prefix}/lib", f"{sys.base_prefix}/lib", "<"
+    theirs = [depth for depth, frame in enumerate(described.stack) if not frame.filename.startswith(not_theirs)]
+    del described.stack[: min(theirs, default=0)]
+    return "".join(described.format()).rstrip()
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import itertools
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,7 +11,7 @@ import torch
 from ..actors.agents import Agent
 from ..actors.arena import Player, match, rollout_player, rollouts_name
 from ..actors.elo import Result, ratings
-from ..core.errors import ActorCrash, RunError
+from ..core.errors import ActorCrash, RunError, trace_of
 from ..core.inference import Inference
 from ..core.settings import RunSettings
 from ..core.snapshots import Snapshot
@@ -76,7 +75,7 @@ class Ladder:
         except RunError:
             raise
         except Exception as error:  # in a user's game, which leaves the learner sound
-            raise ActorCrash("A game for the rating", traceback.format_exc().rstrip()) from error
+            raise ActorCrash("A game for the rating", trace_of(error)) from error
         if ended:
             self._rating, self._cost = None, (spent - self._began) / self._games
 

@@ -21,6 +21,8 @@ from .optimiser import Adam
 from .replay import check_memory
 from .tally import RECENT_EPISODES, Tally
 
+_SCORES = {"rating", "start_value", "exact_value", "visit_error", "eval_return", "learned_return"}  # offbook's own
+
 
 def _number(name: str, value: Any) -> float:
     try:
@@ -163,10 +165,10 @@ class Learner:
             row["replay_ratio"] = self.tally.updates * self.plan.batch_size / self.tally.env_steps
         if self._replay is not None:
             row["replay_size"] = len(self._replay)
-        numbers = {name: _number(name, value) for name, value in self._latest.items()}
-        return row | {
-            name: value if math.isfinite(value) else None for name, value in numbers.items() if name not in row
-        }
+        for name, value in self._latest.items():
+            number = _number(name, value)
+            row.setdefault(f"algorithm/{name}" if name in _SCORES else name, number if math.isfinite(number) else None)
+        return row
 
     def snapshot(self) -> Snapshot:
         """Its weights are the live ones: encode it before the next step."""

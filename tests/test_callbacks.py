@@ -67,6 +67,19 @@ def test_a_failing_callback_ends_the_run_with_its_traceback_and_a_checkpoint(run
     assert checkpoint_paths(tmp_path / "run0") and diary.events[-1] == ("end", None)
 
 
+def test_a_traceback_begins_at_the_users_own_code(run):
+    with pytest.raises(RunError, match=r"last\):\n  File [^\n]*test_callbacks.py"):
+        run("cartpole-ppo", steps=600, callbacks=[lambda metrics: metrics.typo])
+
+
+def test_the_time_on_checkpoints_never_falls_across_a_resume(run):
+    rows = []
+    trained = run("cartpole-ppo", steps=600, callbacks=[rows.append])
+    resume(trained, stop={"env_steps": 6000}, callbacks=[rows.append])
+    spent = [row["time/checkpoints"] for row in rows]
+    assert spent == sorted(spent) and trained.summary["time/checkpoints"] > 0
+
+
 def test_a_hook_that_nothing_would_call_or_a_misspelt_argument_is_refused(run):
     for callback, message in [
         (type("Mine", (Callback,), {"_on_step": print}), "_on_step"),

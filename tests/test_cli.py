@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from rig import command
+from typer.testing import CliRunner
 
 from offbook.actors import load_policy
 from offbook.actors.analysis import analyze
-from offbook.cli.messages import describe_evaluation, describe_summary
+from offbook.cli.main import app
+from offbook.cli.messages import describe_summary
 from offbook.cli.progress import Display
 from offbook.configs import presets
 from offbook.core.errors import UserError
@@ -51,9 +53,9 @@ def test_a_users_metric_named_stage_is_not_taken_for_alphagos(run, capsys):
     assert "  return " in capsys.readouterr().out and "To train on" in describe_summary(statuses[0], summary)
 
 
-def test_eval_shows_no_rounding_error_as_a_standard_deviation():
-    exact = {"gamma": 1, "value": -13, "gap": 0, "std": 1.2e-14, "value_error": None}
-    assert describe_evaluation({"mean": -13, "ci95": 0, "episodes": 2, "exact": exact}).endswith("deviation of 0")
+def test_an_option_in_place_of_a_setting_is_shown_as_a_setting():
+    for words in (["cartpole-ppo", "--seed", "3"], ["--seed=3", "cartpole-ppo"]):
+        assert "as in seed=" in str(CliRunner().invoke(app, ["train", *words]).exception)
 
 
 def test_eval_plays_a_game_agent_against_fixed_opponents(tictactoe):

@@ -427,7 +427,7 @@ class Algorithm(Algorithm):
     def update(self, progress):
         steps, metrics = super().update(progress)
         self.calls += 1
-        return steps, metrics | {{"mine": self.calls * self.settings.bonus}}
+        return steps, metrics | {{"mine": self.calls * self.settings.bonus, "start_value": -self.calls}}
 
     def state(self):
         return super().state() | {state}
@@ -443,6 +443,7 @@ def test_a_users_algorithm_has_its_own_settings_metrics_and_state(project, run):
     Path("my_ppo.py").write_text(edited_ppo())
     trained = run(env="CartPole-v1", bonus=10, steps=32, **TINY | {"algorithm": "my_ppo.py"})
     assert trained.summary["mine"] == 20 and resume(trained, stop={"env_steps": 48}, bonus=100).summary["mine"] == 300
+    assert "start_value" not in trained.summary and trained.summary["algorithm/start_value"] == -3
     with pytest.raises(UserError, match=r"'bonu' is not a setting of my_ppo.py. Did you mean 'bonus'"):
         resume(trained, bonu=1)
     assert "| `bonus` | `1.0` |" in command("settings", "my_ppo.py").stdout

@@ -37,6 +37,11 @@ def test_each_trains_resumes_and_is_evaluated_and_its_config_repeats_it(run, alg
     assert env is Aim or result["exact"]["value"] == summary["exact_value"]
 
 
+def test_rounding_is_not_given_as_a_standard_deviation(run):
+    solved = run(env="cliff", algorithm="value-iteration", gamma=0.97, steps=10**6)
+    assert evaluate(solved, episodes=2)["exact"]["std"] == 0
+
+
 def test_a_run_learns_what_the_function_does_and_resuming_loses_nothing(run):
     coin = Model(0, [0, 0, 1, 1], 0.5, 0, [0, 1, 0, 3], True)  # each step is an episode, so none is cut by a stop
     for algorithm, settings in (("dyna-q-plus", {"step_size": 0.1}), ("mc-control", {}), ("lstd", {})):
