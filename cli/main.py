@@ -29,8 +29,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 
-_WITH_SETTINGS = {"ignore_unknown_options": True}  # so that --seed is told to be seed=
-
 app.add_typer(results.app)
 app.add_typer(games.app)
 
@@ -67,7 +65,7 @@ def check(
     print("\n" + "\n".join([f"Warning: {warning}" for warning in warnings] or ["No mistakes found."]))
 
 
-@app.command(context_settings=_WITH_SETTINGS)
+@app.command()
 def train(
     words: WordsArgument = None,
     out: Annotated[
@@ -93,12 +91,11 @@ def _source_and_settings(words: list[str] | None) -> tuple[str | None, dict[str,
     from ..cluster import sources
 
     settings = list(words or [])
-    named = settings and (not re.search("^-|=", settings[0]) or os.path.isfile(settings[0]))
-    source = settings.pop(0) if named else None
+    source = settings.pop(0) if settings and ("=" not in settings[0] or os.path.isfile(settings[0])) else None
     return source, sources.parse_overrides(settings)
 
 
-@app.command(context_settings=_WITH_SETTINGS)
+@app.command()
 def resume(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")], settings: SettingsArgument = None
 ) -> None:

@@ -70,7 +70,8 @@ def check_known(flat: Flat, model: type[BaseModel], owner: str, unused: Containe
             hint = f" Did you mean {' or '.join(inside)}?" if inside else suggest(key, known)
             hint = other_name(key.partition(".")[0], known) or hint
             command = f"offbook settings {owner}" if issubclass(model, RunSettings) else "offbook settings"
-            hint = hint or f" `{command}` lists them. If it is for the environment, give env_args.{key}."
+            argument = f" If it is for the environment, give env_args.{key}." * ("." not in key)
+            hint = hint or f" `{command}` lists them.{argument}"
             raise UserError(f"'{key}' is not a setting of {owner}.{hint}")
 
 

@@ -92,9 +92,6 @@ def parse_overrides(arguments: list[str]) -> Flat:
     pairs = []
     for argument in arguments:
         key, equals, text = argument.partition("=")
-        if key.startswith("-"):
-            setting = key.lstrip("-").replace("-", "_")
-            raise UserError(f"{key} is not an option (-h lists them). A setting has no dashes, as in {setting}=VALUE.")
         if not (key and equals and text):
             raise UserError(f"'{argument}' is not of the form KEY=VALUE.")
         as_it_is = key in ("env", "algorithm", "start_from", "redis", "ray_address") and text != "null"

@@ -6,7 +6,8 @@ of the plain convolutions, but for rounding.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ import torch
 from . import change_loops as loops
 from .team import shared_out, team_size
 
-_MOST, _MOST_ROUNDED = 0.07, 0.025  # of the pixels, above which whole convolutions are quicker; and those in bfloat16
+_MOST, _MOST_ROUNDED = 0.24, 0.09  # of the patches, above which whole convolutions are quicker; and those in bfloat16
+_WIDEST = 256  # channels, of which a row is kept in registers
 _FEWEST = 8  # images for a thread, which has a background of its own to convolve
 
 
@@ -77,10 +79,10 @@ class _Pass:
 
     def is_worthwhile(self) -> bool:
         """By the median of a few images, since a game's first frame may be like no other."""
-        sample = self._images[1 :: -(-len(self._images) // 6)]
-        changed = sorted(int(np.count_nonzero(image != self._background)) for image in sample)[len(sample) // 2]
-        most = _MOST_ROUNDED if torch.is_autocast_enabled("cpu") else _MOST
-        return not self._background.nbytes % 8 and changed < most * len(self._background)
+        sample, (patches, _) = self._images[1 :: -(-len(self._images) // 6)], self._belong
+        changed = sorted(np.count_nonzero(np.bincount(patches[image != self._background])) for image in sample)
+        most = (_MOST_ROUNDED if torch.is_autocast_enabled("cpu") else _MOST) * math.prod(self._shapes[0].before)
+        return not self._background.nbytes % 8 and bool(changed[len(sample) // 2] < most)
 
     def forward(self, weights: Sequence[torch.Tensor], biases: Sequence[torch.Tensor]) -> torch.Tensor:
         self._biases, self._taps = [bias.numpy() for bias in biases], []
@@ -131,35 +133,40 @@ class _Pass:
 
 
 class _Convolved(torch.autograd.Function):
+    """Its tensors are the images, the weights and the biases."""
+
     @staticmethod
-    def forward(context: Any, own: _Pass, plain: Callable[[], torch.Tensor], *parameters: torch.Tensor) -> torch.Tensor:
-        context.own, context.plain, count = own, plain, len(parameters) // 2
-        context.save_for_backward(*parameters)
-        return own.forward(parameters[:count], parameters[count:])
+    def forward(context: Any, own: _Pass, scale: float, strides: list[int], *tensors: torch.Tensor) -> torch.Tensor:
+        context.own, context.scale, context.strides = own, scale, strides
+        context.save_for_backward(*tensors)
+        return own.forward(tensors[1 : 1 + len(strides)], tensors[1 + len(strides) :])
 
     @staticmethod
     def backward(context: Any, *slopes: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        parameters = context.saved_tensors
-        if torch.is_grad_enabled():  # a gradient of the gradient is wanted
-            return None, None, *torch.autograd.grad(context.plain(), parameters, slopes, create_graph=True)
-        return (
-            None,
-            None,
-            *(
-                found.view(len(of), *of.shape[2:], -1).permute(0, 3, 1, 2) if of.ndim > 1 else found
-                for found, of in zip(context.own.backward(slopes[0]), parameters, strict=True)
-            ),
+        (images, *parameters), strides = context.saved_tensors, context.strides
+        if torch.is_grad_enabled():  # a gradient of the gradient is wanted, which torch's convolutions have
+            x = images * context.scale
+            for weight, bias, stride in zip(parameters, parameters[len(strides) :], strides, strict=False):
+                x = torch.conv2d(x, weight, bias, stride).relu()
+            wanted = [own for own in parameters if own.requires_grad]
+            found = iter(torch.autograd.grad(x, wanted, slopes, create_graph=True))
+            return *[None] * 4, *(next(found) if own.requires_grad else None for own in parameters)
+        gradients = (
+            flat.view(len(own), *own.shape[2:], -1).permute(0, 3, 1, 2) if own.ndim > 1 else flat
+            for flat, own in zip(context.own.backward(slopes[0]), parameters, strict=True)
         )
+        return *[None] * 4, *gradients
 
 
-def convolved(
-    images: torch.Tensor, layers: Sequence[Any], scale: float, plain: Callable[[torch.Tensor], torch.Tensor]
-) -> torch.Tensor:
-    """`plain(images)`, which is images × scale through the layers, each rectified. It is called if they differ much.
+def convolved(images: torch.Tensor, layers: Sequence[Any], scale: float) -> torch.Tensor | None:
+    """Images × scale through the layers, each rectified. None if whole convolutions would do better.
 
     The images are [batch, channels, rows, columns], with channels first or last in memory.
     """
+    plain = images.dtype in (torch.uint8, torch.float32) and not images.requires_grad
+    if not plain or max(layer.out_channels for layer in layers) > _WIDEST:
+        return None
     if not (own := _Pass(images, layers, scale)).is_worthwhile():
-        return plain(images)
+        return None
     parameters = [layer.weight for layer in layers] + [layer.bias for layer in layers]
-    return _Convolved.apply(own, lambda: plain(images), *parameters)
+    return _Convolved.apply(own, float(scale), [layer.stride[0] for layer in layers], images, *parameters)

@@ -97,7 +97,8 @@ def seed_globally(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.default_generator.manual_seed(seed)
-    torch.cuda.manual_seed_all(seed)  # which waits until CUDA is first used
+    if torch.cuda.is_initialized():  # or the seed would lie in wait, also after the run
+        torch.cuda.manual_seed_all(seed)
 
 
 @contextmanager

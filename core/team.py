@@ -1,8 +1,11 @@
 """Python calls on torch's own threads. Those spin between operations, so any other thread would wait for a core."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 
 import torch
 
@@ -14,6 +17,23 @@ def team_size() -> int:
     return torch.get_num_threads() if _parallel else 1
 
 
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Ctrl-C waits until the end. ctypes would lose it, and Numba crashes if it comes as arrays are returned."""
+    handler, came = signal.getsignal(signal.SIGINT), []
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *given: came.append(given))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if came:
+            handler(*came[0])
+
+
+@_uninterrupted()
 def shared_out[T, R](work: Callable[[T], R], parts: Sequence[T]) -> list[R]:
     """`work` of each part. It gains only if it spends its time without the interpreter's lock."""
     if _parallel is None or len(parts) == 1:

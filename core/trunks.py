@@ -83,18 +83,15 @@ class Stem(nn.Module):
         self.planes, self.layers = planes, nn.ModuleList(layers)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if not x.is_cpu or torch.compiler.is_exporting() or len(x) < _FEWEST_ALIKE:
-            return self._whole(x)
-        from .changes import convolved  # imports Numba
+        first, *later = layers = list(cast(list[Any], self.layers))
+        own = x.is_cpu and not torch.compiler.is_exporting()
+        if own and len(x) >= _FEWEST_ALIKE:
+            from .changes import convolved  # imports Numba
 
-        return convolved(x, list(self.layers), self.planes.scale, self._whole)
-
-    def _whole(self, x: torch.Tensor) -> torch.Tensor:
-        first, *later = cast(list[Any], self.layers)
-        folds = x.is_cpu and not torch.compiler.is_exporting() and torch.is_autocast_enabled("cpu")
-        folds = (
-            folds and x.dtype == torch.uint8 and first.stride[0] == math.gcd(4, *first.kernel_size, *x.shape[2:]) == 4
-        )
+            if (found := convolved(x, layers, self.planes.scale)) is not None:
+                return found
+        folds = own and torch.is_autocast_enabled("cpu") and x.dtype == torch.uint8
+        folds = folds and first.stride[0] == math.gcd(4, *first.kernel_size, *x.shape[2:]) == 4
         x = (self._folded(x, first) if folds else first(self.planes(x))).relu_()
         for layer in later:
             x = layer(x).relu_()

@@ -1,3 +1,4 @@
+import signal
 import threading
 
 import pytest
@@ -42,7 +43,7 @@ def plainly(stem, frames):
     ("convolutions", "changed", "shape"),
     [
         (NATURE, 0.0005, (3, 32, 43)),
-        (NATURE, 0.02, (3, 32, 43)),
+        (NATURE, 0.003, (3, 32, 43)),
         (NATURE, 0, (3, 32, 43)),
         (NATURE, 0.9, (3, 32, 43)),
         (((12, 3, 4), (12, 3, 2), (12, 2, 3)), 0.002, (3, 32, 43)),
@@ -68,13 +69,29 @@ def test_frames_that_share_a_background_have_the_plain_convolutions_and_gradient
 
 
 def test_a_layer_of_zeros_has_a_gradient_and_a_weight_that_is_not_a_number_shows():
-    stem, frames = stem_and_frames(NATURE, 0.01)
+    stem, frames = stem_and_frames(NATURE, 0.002)
     weight = torch.nn.init.zeros_(stem.layers[1].weight)
     ours, theirs = (torch.autograd.grad(y.sum(), weight)[0] for y in (stem(frames), plainly(stem, frames)))
     assert ours.abs().max() > 1
     torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=1e-4)
     torch.nn.init.constant_(weight, torch.nan)
     assert stem(frames).isnan().all()
+
+
+def test_a_frozen_layer_and_a_very_wide_one_have_their_gradients():
+    for convolutions in (NATURE, ((12, 8, 4), (1024, 4, 2))):
+        stem, frames = stem_and_frames(convolutions, 0.002)
+        stem.layers[0].weight.requires_grad_(False)
+        last, outputs = stem.layers[-1].weight, (stem(frames), plainly(stem, frames))
+        found = (torch.autograd.grad(y.mean(), last, create_graph=True) for y in outputs)
+        torch.testing.assert_close(*found)
+
+
+def test_ctrl_c_waits_until_every_part_is_done():
+    done, before = [], signal.signal(signal.SIGINT, signal.default_int_handler)
+    with threads(2), pytest.raises(KeyboardInterrupt):
+        shared_out(lambda part: (signal.raise_signal(signal.SIGINT), done.append(part)), range(4))
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler and sorted(done) == [0, 1, 2, 3]
 
 
 def test_parts_run_at_once_come_back_in_order_and_pass_on_an_error():

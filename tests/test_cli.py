@@ -6,11 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from rig import command
-from typer.testing import CliRunner
 
 from offbook.actors import load_policy
 from offbook.actors.analysis import analyze
-from offbook.cli.main import app
 from offbook.cli.messages import describe_summary
 from offbook.cli.progress import Display
 from offbook.configs import presets
@@ -51,11 +49,6 @@ def test_a_users_metric_named_stage_is_not_taken_for_alphagos(run, capsys):
     summary = run("cartpole-ppo", steps=1, progress=statuses.append).summary | {"stage": 2}
     Display().show(replace(statuses[-1], metrics=statuses[-1].metrics | {"stage": 2}))
     assert "  return " in capsys.readouterr().out and "To train on" in describe_summary(statuses[0], summary)
-
-
-def test_an_option_in_place_of_a_setting_is_shown_as_a_setting():
-    for words in (["cartpole-ppo", "--seed", "3"], ["--seed=3", "cartpole-ppo"]):
-        assert "as in seed=" in str(CliRunner().invoke(app, ["train", *words]).exception)
 
 
 def test_eval_plays_a_game_agent_against_fixed_opponents(tictactoe):

@@ -81,7 +81,7 @@ def test_the_fused_tower_is_close_to_the_plain_network_in_any_batch():
         assert 0 < np.abs(inference(boards.numpy()) - network(boards).detach().numpy()).max() < 0.03
 
 
-@pytest.mark.parametrize(("side", "changed"), [(36, 1), (38, 1), (36, 0.01)])
+@pytest.mark.parametrize(("side", "changed"), [(36, 1), (38, 1), (36, 0.001)])
 def test_stacked_frames_in_bfloat16_give_nearly_the_outputs_and_gradients_of_float32(side, changed):
     observations = Observations(shape=(3, side, 44), dtype="uint8", stacked=True)
     settings = NetworkSettings(kind="cnn", convolutions=((8, 8, 4), (8, 3, 1)), hidden=(16,))
