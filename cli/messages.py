@@ -50,6 +50,10 @@ def figure(value: float | None) -> str:
     return "-" if value is None else f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def clock(seconds: float) -> str:
     minutes, second = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{second:02}" if minutes >= 60 else f"{minutes}:{second:02}"
@@ -78,7 +82,7 @@ def describe_summary(start: "Status", summary: dict[str, Any]) -> str:
     cause = summary["stopped_by"]
     lines = [
         f"{'Stopped by' if cause == 'a callback' else 'Reached'} {cause} after {clock(summary['seconds'])}: "
-        f"{summary['env_steps']:,} steps, {summary['updates']:,} update{'s' * (summary['updates'] != 1)}{remark}.",
+        f"{summary['env_steps']:,} steps, {_counted(summary['updates'], 'update')}{remark}.",
         f"To measure it: {command('eval', run)}",
     ]
     lines += [f"To play it:    {command('play', run)}"] * ("rating" in summary)
@@ -117,7 +121,7 @@ def _interval(result: dict[str, Any], form: str) -> str:
 def describe_evaluation(result: dict[str, Any]) -> str:
     if "opponents" not in result:
         form = ".2f" if abs(result["mean"]) >= 0.1 else ".3g"
-        lines = [f"Mean return {_interval(result, form)} over {result['episodes']} episodes"]
+        lines = [f"Mean return {_interval(result, form)} over {_counted(result['episodes'], 'episode')}"]
         if "cut_short" in result:
             lines.append(
                 f"{result['cut_short']} did not end, and were cut short. Give max_episode_steps to set a limit"

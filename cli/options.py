@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from ..core.errors import UserError
+
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder, RUN/best, or a checkpoint's folder.")]
 WordsArgument = Annotated[list[str] | None, typer.Argument(metavar="[PRESET | FILE.yaml] [KEY=VALUE]...")]
 SettingsArgument = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")]
@@ -23,5 +25,7 @@ def environment_changes(words: list[str] | None, owner: str = "the environment")
     from ..core.settings import EnvSettings
 
     changes = sources.parse_overrides(words or [])
+    if options := sorted(changes.keys() & {"episodes", "games", "seed", "simulations", "steps", "device"}):
+        raise UserError(f"'{options[0]}' is not a setting of {owner}. If -h lists it, write --{options[0]} VALUE.")
     config.check_known(changes, EnvSettings, owner)
     return changes

@@ -16,7 +16,7 @@ from ..core.devices import choose_device
 from ..core.errors import UserError, notice, suggest
 from ..core.networks import Architecture, Network
 from ..core.plans import Plan
-from ..core.settings import EnvSettings, RunSettings, other_name, validated
+from ..core.settings import EnvSettings, NetworkSettings, RunSettings, other_name, validated
 from ..core.snapshots import Snapshot
 from ..envs.describe import check_one_hot
 from ..envs.recipes import with_version
@@ -139,6 +139,8 @@ def _resolve(flat: Flat, inherited: Flat, gathered: Code, resumed: Checkpoint | 
         given, suited = read_given(settings, task.spaces, resumed)
         settings = settings.model_copy(update=suited)
         plan, architecture = module.plan(settings, task.spaces), module.architecture(settings, task.spaces)
+    if resumed is None and name in ALGORITHMS:
+        _notice_unused(settings.network, defaults | inherited)
     if plan.offline:
         settings = offline_settings(settings, plan, given)
     if architecture.predicts and (run := getattr(settings, "policy", "uniform")) != "uniform":
@@ -163,6 +165,14 @@ def _resolve(flat: Flat, inherited: Flat, gathered: Code, resumed: Checkpoint | 
     shown = settings.model_copy(update={"actors": actors, "redis": settings.redis and without_password(settings.redis)})
     shapes = {key: tuple(weight.shape) for key, weight in weights.items()}
     return Job(shown, task, plan, device, gathered, architecture, shapes, cluster, settings.redis, given)
+
+
+def _notice_unused(network: NetworkSettings, defaults: Flat) -> None:
+    given = {name: defaults.get(f"network.{name}", getattr(NetworkSettings(), name)) for name in network.unused}
+    usual = NetworkSettings.model_validate(given)
+    if changed := [f"network.{name}" for name in network.unused if getattr(network, name) != getattr(usual, name)]:
+        trunk = "your own trunk" if network.trunk else f"network.kind={network.kind}"
+        notice(f"With {trunk}, {' and '.join(changed)} will have no effect.")
 
 
 def check_actors(actors: int, plan: Plan, task: Task) -> None:

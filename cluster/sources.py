@@ -106,6 +106,8 @@ def read_source(source: str | os.PathLike[str], extended_by: tuple[Path, ...] = 
     path = known.get(str(source), folders[0] / source)
     if not os.path.isfile(path):
         hint, named = suggest(str(source), known), f", which {extended_by[-1]} extends," if extended_by else ""
+        if not (hint or named or path.suffix):
+            hint = f" For an environment, write env={source} algorithm=NAME."
         raise UserError(f"'{source}'{named} is neither a preset nor a file.{hint} `offbook list` shows the presets.")
     if any(map(path.samefile, extended_by)) or len(extended_by) > MAX_EXTENDS:
         raise UserError(f"{extended_by[0]} extends itself, or a chain of more than {MAX_EXTENDS} files.")

@@ -85,7 +85,9 @@ def weights(run: str, new: Architecture, shapes: dict[str, tuple[int, ...]]) -> 
     source = read(run)
     old = source.architecture
     if old.spaces.observations != new.spaces.observations:
-        raise UserError(f"start_from={run} was trained on other observations, so its weights do not apply.")
+        was, now = old.spaces.observations.shape, new.spaces.observations.shape
+        how = f" (of shape {was}, and these are {now})" * (was != now)
+        raise UserError(f"start_from={run} was trained on other observations{how}, so its weights do not apply.")
     own = {name: weight for name, weight in source.weights.items() if _is_own(name)}
     fit = {name: weight.shape for name, weight in own.items()}
     shapes = {name: shape for name, shape in shapes.items() if _is_own(name)}

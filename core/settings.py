@@ -54,7 +54,8 @@ def validated[Model: BaseModel](model: type[Model], tree: dict[str, Any], flat: 
         names = [part for part in first["loc"] if isinstance(part, str)]
         key = next((key for end in (3, 2, 1) if (key := ".".join(names[:end])) in flat), ".".join(names))
         given = f"{key}={reprlib.repr(flat[key])}" if key in flat else key or "The configuration"
-        hint = " Write a list, in square brackets." if first["type"] == "tuple_type" else ""
+        form = "a list of lists, as [[1, 2, 3]]" if len(names) < len(first["loc"]) else "a list, in square brackets"
+        hint = f" Write {form}." if first["type"] == "tuple_type" else ""
         raise UserError(f"{given} is not valid: {first['msg'][0].lower()}{first['msg'][1:]}.{hint}") from None
 
 
@@ -165,6 +166,14 @@ class NetworkSettings(Frozen):
     """`residual-mlp`: each input also comes one-hot, if it is a whole number below this"""
     head_channels: Width = 8
     """`resnet`: of the 1 × 1 convolution after the blocks"""
+
+    @property
+    def unused(self) -> list[str]:
+        """The settings of the other built-in trunks."""
+        of = {"cnn": ["convolutions"], "resnet": ["blocks", "width", "head_channels"]}
+        of["residual-mlp"] = ["blocks", "width", "levels"]
+        own = [] if self.trunk else of.get(self.kind, [])
+        return sorted({name for names in of.values() for name in names} - set(own))
 
 
 class EnvSettings(Frozen):

@@ -175,7 +175,11 @@ def _convolutional(settings: NetworkSettings, image: Array, scale: float) -> tup
             layers += [Convolution(channels, outputs, kernel, stride), nn.ReLU(inplace=True)]
             channels, rows, columns = outputs, (rows - kernel) // stride + 1, (columns - kernel) // stride + 1
             if min(rows, columns) < 1:
-                raise UserError(f"network.convolutions leave nothing of an image of shape {image.shape}.")
+                larger = "a larger atari.frame_size" if image.stacked else "a larger image"
+                raise UserError(
+                    f"network.convolutions leave nothing of an image of shape {image.shape}. Use {larger}, or smaller "
+                    "kernels and strides, such as [[16, 3, 2]]."
+                )
         if image.stacked and settings.convolutions:
             layers = [Stem(planes, layers[1::2])]
     else:

@@ -89,6 +89,8 @@ class Recipe:
             env = gymnasium.make(self.spec, settings.max_episode_steps, disable_env_checker=True, **arguments)
         try:
             for name, options in map(name_and_arguments, settings.wrappers):
+                if name in gymnasium.wrappers.__all__:  # some insist on tuples, which YAML does not have
+                    options = {key: tuple(held) if isinstance(held, list) else held for key, held in options.items()}
                 env = _checked(_find_wrapper(name)(env, **code.load_arguments(options)), code.short(name))
         except BaseException:
             env.close()

@@ -90,6 +90,13 @@ def test_every_way_to_name_an_environment_takes_arguments_and_wrappers(project, 
     assert train(trained.path / "config.yaml", out=project / "again").summary["episode_return"] == 32
 
 
+def test_gymnasiums_wrappers_take_a_list_for_a_tuple_and_a_setting_of_another_trunk_is_noticed(run, caplog):
+    wrappers = [{"ReshapeObservation": {"shape": [2, 2]}}]
+    trained = run(env="CartPole-v1", wrappers=wrappers, steps=16, **TINY | {"network": {"blocks": 3}})
+    assert load_policy(trained).act(np.zeros((2, 2))) in (0, 1)
+    assert "With network.kind=mlp, network.blocks will have no effect" in caplog.text
+
+
 def test_a_file_in_a_package_or_with_a_librarys_name_is_imported_as_it_should_be(project, run):
     (project / "sim/deep").mkdir(parents=True)
     for name, text in {"__init__.py": "", "deep/pay.py": "PAY = 2", "data.txt": "0"}.items():
