@@ -1,64 +1,101 @@
 """A whole residual tower by minimal filtering (see `winograd`), for inference on the CPU.
 
-A search calls its network on small batches, again and again. So the weights are transformed once, boards pass through
-in blocks that stay in cache, and compiled transforms also add the bias and the skip connection, and rectify.
+A search calls its network on small batches, again and again. So the weights are transformed once, and a few boards at a
+time are transformed, multiplied and transformed back while they are in the cache.
 """
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import torch
-from numba import njit, uint64
+from numba import njit
 from torch import nn
 
+from .team import shared_out, team_size
+from .tiles import LANES, add_tile, mix
 from .winograd import transforms
 
-_STRIP = 128  # numbers from each cell that are transformed together, so that the halfway result stays in cache
-_BLOCK = 4096  # boards × channels that pass through the tower together, for the same reason
+_TILE = (0,) * 2 * LANES  # channels of six boards, which fill the registers
+_GROUP = 12  # boards that share one reading of the weights
 
-Matrix = tuple[tuple[float, ...], ...]  # a tuple's length is part of its type, so Numba unrolls loops over it
+Matrix = tuple[np.ndarray, tuple[tuple[int, ...], ...]]  # as `mix` takes it
+_compiled = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 
 
 def _matrix(tensor: torch.Tensor) -> Matrix:
-    return tuple(map(tuple, tensor.tolist()))  # NumPy's own scalars would take far longer to pass
+    return tensor.numpy(), ((0,) * tensor.shape[1],) * len(tensor)
 
 
-@njit(cache=True, fastmath=True, inline="always")
-def _mix(weights: tuple[float, ...], source: np.ndarray, at: int, stride: int) -> np.float32:
-    total = np.float32(0)
-    for k in range(len(weights)):
-        total += np.float32(weights[k]) * source[uint64(at + k * stride)]
-    return total
+def _padded(tensor: torch.Tensor, lanes: int) -> torch.Tensor:
+    return nn.functional.pad(tensor, (0, -tensor.shape[-1] % lanes)).contiguous()
 
 
-@njit(cache=True, fastmath=True)
-def _transform(
-    down: Matrix, across: Matrix, source: np.ndarray, target: np.ndarray, bias: np.ndarray, keep: np.float32
+@njit(inline="always")
+def _transform(matrices: tuple[Matrix, Matrix], source: tuple, halfway: np.ndarray, target: tuple) -> None:
+    """target = down @ source @ across.T, for `LANES` channels of a board. Each is (array, start, a cell's stride)."""
+    (down, across), (cells, start, stride), (out, to, step) = matrices, source, target
+    columns = len(across[1][0])
+    for column in range(columns):
+        mix((halfway, column * LANES, columns * LANES), down, (cells, start + column * stride, columns * stride))
+    for row in range(len(down[1])):
+        mix((out, to + row * len(across[1]) * step, step), across, (halfway, row * columns * LANES, LANES))
+
+
+@_compiled
+def _multiply(
+    spread: np.ndarray, room: int, weights: np.ndarray, product: np.ndarray, boards: int, steps: np.ndarray
 ) -> None:
-    """target[:, :, i] = down @ source[:, :, i] @ across.T, on flat arrays.
+    """product[point, board] = spread[point, board] @ weights[point], for boards up to the next multiple of six.
 
-    With a `bias` [i], that and `keep` times the old target are added, and the sum is rectified.
+    A row of `spread` takes `room` numbers. The weights are [points, tiles, inputs, a tile's outputs].
     """
-    columns = len(across[0])
-    length = len(source) // (len(down[0]) * columns)
-    halfway = np.empty(len(down) * columns * _STRIP, np.float32)
-    for start in range(0, length, _STRIP):
-        count = min(_STRIP, length - start)
-        for column in range(columns):
-            for row in range(len(down)):
-                weights, to = down[row], (row * columns + column) * _STRIP
-                for i in range(count):
-                    halfway[uint64(to + i)] = _mix(weights, source, column * length + start + i, columns * length)
-        for row in range(len(down)):
-            for column in range(len(across)):
-                mixed, to = across[column], (row * len(across) + column) * length + start
-                if len(bias):
-                    for i in range(count):
-                        total = _mix(mixed, halfway, row * columns * _STRIP + i, _STRIP) + bias[uint64(start + i)]
-                        target[uint64(to + i)] = max(total + keep * target[uint64(to + i)], np.float32(0))
-                else:
-                    for i in range(count):
-                        target[uint64(to + i)] = _mix(mixed, halfway, row * columns * _STRIP + i, _STRIP)
+    (points, _, inputs, tile), width = weights.shape, product.shape[2]
+    for point in range(points):
+        sums = product[point]
+        for board in range(_GROUP):
+            for channel in range(width):
+                sums[board, channel] = 0
+        for column in range(0, width, len(_TILE)):
+            for first in range(point * _GROUP, point * _GROUP + boards, 6):
+                to, of = first * width + column, first * room
+                six = (
+                    (to, of),
+                    (to + width, of + room),
+                    (to + 2 * width, of + 2 * room),
+                    (to + 3 * width, of + 3 * room),
+                    (to + 4 * width, of + 4 * room),
+                    (to + 5 * width, of + 5 * room),
+                )
+                add_tile(product, six, (spread, 1), (weights, (point * width + column) * inputs, tile), steps, _TILE)
+
+
+@_compiled
+def _convolve(
+    source: np.ndarray,
+    target: np.ndarray,
+    adds: bool,
+    layer: tuple[np.ndarray, ...],
+    forth: tuple[Matrix, Matrix],
+    back: tuple[Matrix, Matrix],
+    scratch: tuple[np.ndarray, ...],
+) -> None:
+    """target = relu(convolution(source), plus the old target if it `adds`). Both are [boards, cells, channels]."""
+    (weights, bias, steps), (spread, product, halfway, plain) = layer, scratch
+    (count, cells, room), width = source.shape, target.shape[2]
+    for first in range(0, count, _GROUP):
+        boards = min(_GROUP, count - first)
+        for board in range(boards):
+            for lane in range(0, room, LANES):
+                start = (first + board) * cells * room + lane
+                _transform(forth, (source, start, room), halfway, (spread, board * room + lane, _GROUP * room))
+        _multiply(spread, room, weights, product, boards, steps)
+        for board in range(boards):
+            for lane in range(0, width, LANES):
+                _transform(back, (product, board * width + lane, _GROUP * width), halfway, (plain, lane, width))
+            out = target[first + board].reshape(-1)
+            for at in range(len(out)):
+                out[at] = max(plain[at] + bias[at] + (out[at] if adds else np.float32(0)), np.float32(0))
 
 
 class BoardTower(nn.Module):
@@ -68,38 +105,32 @@ class BoardTower(nn.Module):
         super().__init__()
         forth, kernel, back = zip(transforms(rows, 3, 1), transforms(columns, 3, 1), strict=True)
         self._forth, self._back = tuple(map(_matrix, forth)), tuple(map(_matrix, back))
-        self._width = convolutions[0].out_channels
-        self._block = max(32, _BLOCK // self._width)
-        self._cells = (rows + 2) * (columns + 2)
-        spread = torch.kron(*kernel)  # [cells, 9]
-        self._layers = []
+        self._width, points = convolutions[0].out_channels, (rows + 2) * (columns + 2)
+        self._room = room = self._width + -self._width % len(_TILE)
+        widest = max(room, convolutions[0].in_channels + LANES)
+        shapes = (points * _GROUP * widest,), (points, _GROUP, room), (points * LANES,), (rows * columns * room,)
+        self._scratch = cache(lambda part: tuple(torch.zeros(shape).numpy() for shape in shapes))
+        self._layers: list[tuple[np.ndarray, ...]] = []
         for convolution in convolutions:
             assert convolution.bias is not None
             taps = convolution.weight.detach().permute(2, 3, 1, 0).reshape(9, -1)
-            bias = np.tile(convolution.bias.detach().numpy(), self._block)
-            self._layers.append(((spread @ taps).view(self._cells, -1, self._width), bias))
-        self._scratch = torch.empty(2, self._cells * self._block * max(self._width, convolutions[0].in_channels))
+            weights = _padded((torch.kron(*kernel) @ taps).view(points, -1, self._width), room)
+            weights = weights.unflatten(2, (-1, len(_TILE))).transpose(1, 2).contiguous().numpy()
+            bias = _padded(convolution.bias.detach(), room).repeat(rows * columns).numpy()
+            self._layers.append((weights, bias, np.arange(weights.shape[2])))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """[batch, channels, rows, columns], in and out."""
         count, _, rows, columns = x.shape
-        result = torch.empty(count, rows, columns, self._width)
-        for start in range(0, count, self._block):
-            boards = x[start : start + self._block].permute(2, 3, 0, 1).contiguous()
-            size = boards.shape[2]
-            stream, inner = np.zeros((2, rows * columns * size * self._width), np.float32)
-            self._convolve(0, size, boards.numpy().reshape(-1), stream, keep=0)
-            for layer in range(1, len(self._layers), 2):
-                self._convolve(layer, size, stream, inner, keep=0)
-                self._convolve(layer + 1, size, inner, stream, keep=1)
-            result[start : start + size] = torch.from_numpy(stream).view(rows, columns, size, -1).permute(2, 0, 1, 3)
-        return result.permute(0, 3, 1, 2)
+        boards = _padded(x.permute(0, 2, 3, 1).float(), LANES).flatten(1, 2).numpy()
+        both, parts = torch.empty(2, count, rows * columns, self._room), max(1, min(team_size(), count // _GROUP))
+        stream, inner = both.numpy()
+        ways = [(boards, stream, False), *[(stream, inner, False), (inner, stream, True)] * (len(self._layers) // 2)]
 
-    def _convolve(self, layer: int, boards: int, source: np.ndarray, target: np.ndarray, keep: int) -> None:
-        """target = relu(convolution(source) + keep * target), on flat [rows, columns, boards, channels]."""
-        weights, bias = self._layers[layer]
-        spread = self._scratch[0, : self._cells * boards * weights.shape[1]]
-        product = self._scratch[1, : self._cells * boards * self._width]
-        _transform(*self._forth, source, spread.numpy(), bias[:0], np.float32(0))
-        torch.bmm(spread.view(self._cells, boards, -1), weights, out=product.view(self._cells, boards, -1))
-        _transform(*self._back, product.numpy(), target, bias, np.float32(keep))
+        def work(part: int) -> None:
+            own = slice(count * part // parts, count * (part + 1) // parts)
+            for (source, target, adds), layer in zip(ways, self._layers, strict=True):
+                _convolve(source[own], target[own], adds, layer, self._forth, self._back, self._scratch(part))
+
+        shared_out(work, range(parts))
+        return both[0, :, :, : self._width].unflatten(1, (rows, columns)).permute(0, 3, 1, 2)

@@ -4,13 +4,12 @@ Activations are [batch, room], where the columns past the layer's own are zeros.
 """
 
 import numpy as np
-from llvmlite.binding import get_host_cpu_features
 from numba import njit
 
-from .tiles import add_tile
+from .tiles import LANES, add_tile
 
 KINDS = ("none", "relu", "tanh")
-_LANES = 32 if get_host_cpu_features().get("avx512f") else 16  # six rows of them fill the registers
+_LANES = 2 * LANES  # six rows of them fill the registers
 _WIDTH = (0,) * _LANES
 _BLOCK = 192  # samples that are worked on together, so that they stay in cache
 

@@ -1,11 +1,29 @@
-"""The inner loop of a matrix product, for compiled code. Numba's own loops do not keep their sums in registers."""
+"""The inner loops of matrix products, for compiled code. Numba's own loops do not keep their sums in registers."""
 
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
+from llvmlite.binding import get_host_cpu_features
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+LANES = 16 if get_host_cpu_features().get("avx512f") else 8  # float32 in a register
+
+
+def _place(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+
+
+def _in_every_lane(builder: Any, pointer: Any, vector: Any) -> Any:
+    builder.fence("acq_rel", "singlethread")  # it is no instruction, and stops early loads from spilling the sums
+    first = builder.insert_element(vector(None), builder.load(pointer), ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), vector.count)(None))
+
+
+def _plus_product(builder: Any, total: Any, left: Any, right: Any) -> Any:
+    return builder.fadd(total, builder.fmul(left, right, flags=["contract"]), flags=["contract"])
 
 
 @intrinsic
@@ -20,8 +38,7 @@ def add_tile(_: Any, out: Any, rows: Any, left: Any, right: Any, steps: Any, wid
     vector = ir.VectorType(ir.FloatType(), len(width))
 
     def build(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        def place(kind: Any, array: Any, index: Any) -> Any:
-            return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+        place = partial(_place, context, builder)
 
         def lanes(*where: Any) -> Any:
             return builder.bitcast(place(*where), vector.as_pointer())
@@ -36,12 +53,40 @@ def add_tile(_: Any, out: Any, rows: Any, left: Any, right: Any, steps: Any, wid
             k = context.cast(builder, builder.load(place(steps, given[4], loop.index)), steps.dtype, types.intp)
             term = builder.load(lanes(right[0], terms, builder.add(start, builder.mul(k, right_stride))), align=4)
             for total, of in zip(sums, sources, strict=True):
-                factor = builder.load(place(left[0], factors, builder.add(of, builder.mul(k, left_stride))))
-                factor = builder.insert_element(vector(None), factor, ir.IntType(32)(0))
-                factor = builder.shuffle_vector(factor, factor, ir.VectorType(ir.IntType(32), len(width))(None))
-                product = builder.fmul(factor, term, flags=["contract"])
-                builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+                factor = _in_every_lane(
+                    builder, place(left[0], factors, builder.add(of, builder.mul(k, left_stride))), vector
+                )
+                builder.store(_plus_product(builder, builder.load(total), factor, term), total)
         for total, target in zip(sums, targets, strict=True):
             builder.store(builder.load(total), target, align=4)
 
     return types.void(out, rows, left, right, steps, width), build
+
+
+@intrinsic
+def mix(_: Any, out: Any, matrix: Any, source: Any) -> Any:
+    """out = matrix @ source, for rows of `LANES` numbers in the memory of contiguous float32 arrays.
+
+    `out` and `source` are (array, start, stride). `matrix` is (array, shape), where the shape is a tuple of tuples,
+    whose lengths are known when compiling. No index is checked.
+    """
+    vector, rows, columns = ir.VectorType(ir.FloatType(), LANES), len(matrix[1]), len(matrix[1][0])
+
+    def build(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        place, number = partial(_place, context, builder), partial(context.get_constant, types.intp)
+
+        def lanes(kind: Any, held: Any, row: int) -> Any:
+            array, start, stride = cgutils.unpack_tuple(builder, held)
+            index = builder.add(start, builder.mul(stride, number(row)))
+            return builder.bitcast(place(kind[0], array, index), vector.as_pointer())
+
+        factors, totals = builder.extract_value(given[1], 0), [vector(None)] * rows
+        for column in range(columns):
+            term = builder.load(lanes(source, given[2], column), align=4)
+            for row in range(rows):
+                factor = _in_every_lane(builder, place(matrix[0], factors, number(row * columns + column)), vector)
+                totals[row] = _plus_product(builder, totals[row], factor, term)
+        for row, total in enumerate(totals):
+            builder.store(total, lanes(out, given[0], row), align=4)
+
+    return types.void(out, matrix, source), build

@@ -13,7 +13,7 @@ from rig import ROOT
 
 from offbook.core import chunks
 from offbook.core.clock import working_seconds
-from offbook.core.devices import Graphed
+from offbook.core.devices import Graphed, threads
 from offbook.core.inference import Inference
 from offbook.core.networks import Architecture, Network
 from offbook.core.packing import pack, unpack
@@ -98,14 +98,15 @@ def board_network(kind, rows, columns, width, device="cpu"):
 
 
 @pytest.mark.parametrize(
-    "shape", [("resnet", 6, 7, 32), ("resnet", 3, 3, 5), ("resnet", 10, 9, 4), ("residual-mlp", 6, 7, 16)]
+    "shape", [("resnet", 6, 7, 40), ("resnet", 3, 3, 5), ("resnet", 10, 9, 4), ("residual-mlp", 6, 7, 16)]
 )
 def test_streamlined_inference_equals_the_plain_network(shape, device):
     network, inference = board_network(*shape, device)
     for batch in (1, *(3, 150) * 4):
         boards = torch.randint(2, (batch, 2, *shape[1:3]), dtype=torch.uint8)
         tolerance = 1e-4 if device == "cpu" else 1e-2  # a GPU's convolutions round to TensorFloat-32
-        np.testing.assert_allclose(inference(boards.numpy()), network(boards).detach(), atol=tolerance)
+        with threads(1 + batch // 100):
+            np.testing.assert_allclose(inference(boards.numpy()), network(boards).detach(), atol=tolerance)
 
 
 def test_bfloat16_trunks_leave_the_outputs_in_float32_and_close(device):
