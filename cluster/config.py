@@ -168,8 +168,7 @@ def _resolve(flat: Flat, inherited: Flat, gathered: Code, resumed: Checkpoint | 
 
 
 def _notice_unused(network: NetworkSettings, defaults: Flat) -> None:
-    given = {name: defaults.get(f"network.{name}", getattr(NetworkSettings(), name)) for name in network.unused}
-    usual = NetworkSettings.model_validate(given)
+    usual = NetworkSettings.model_validate(nest(defaults).get("network", {}))
     if changed := [f"network.{name}" for name in network.unused if getattr(network, name) != getattr(usual, name)]:
         trunk = "your own trunk" if network.trunk else f"network.kind={network.kind}"
         notice(f"With {trunk}, {' and '.join(changed)} will have no effect.")

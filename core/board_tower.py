@@ -12,11 +12,10 @@ import torch
 from numba import njit
 from torch import nn
 
-from .team import shared_out, team_size
-from .tiles import LANES, add_tile, mix
+from .team import parts_of, shared_out
+from .tiles import LANES, TILE, add_tile, mix
 from .winograd import transforms
 
-_TILE = (0,) * 2 * LANES  # channels of six boards, which fill the registers
 _GROUP = 12  # boards that share one reading of the weights
 
 Matrix = tuple[np.ndarray, tuple[tuple[int, ...], ...]]  # as `mix` takes it
@@ -56,7 +55,7 @@ def _multiply(
         for board in range(_GROUP):
             for channel in range(width):
                 sums[board, channel] = 0
-        for column in range(0, width, len(_TILE)):
+        for column in range(0, width, len(TILE)):
             for first in range(point * _GROUP, point * _GROUP + boards, 6):
                 to, of = first * width + column, first * room
                 six = (
@@ -67,7 +66,7 @@ def _multiply(
                     (to + 4 * width, of + 4 * room),
                     (to + 5 * width, of + 5 * room),
                 )
-                add_tile(product, six, (spread, 1), (weights, (point * width + column) * inputs, tile), steps, _TILE)
+                add_tile(product, six, (spread, 1), (weights, (point * width + column) * inputs, tile), steps, TILE)
 
 
 @_compiled
@@ -106,16 +105,17 @@ class BoardTower(nn.Module):
         forth, kernel, back = zip(transforms(rows, 3, 1), transforms(columns, 3, 1), strict=True)
         self._forth, self._back = tuple(map(_matrix, forth)), tuple(map(_matrix, back))
         self._width, points = convolutions[0].out_channels, (rows + 2) * (columns + 2)
-        self._room = room = self._width + -self._width % len(_TILE)
+        self._room = room = self._width + -self._width % len(TILE)
         widest = max(room, convolutions[0].in_channels + LANES)
         shapes = (points * _GROUP * widest,), (points, _GROUP, room), (points * LANES,), (rows * columns * room,)
         self._scratch = cache(lambda part: tuple(torch.zeros(shape).numpy() for shape in shapes))
+        spread = torch.kron(*kernel)  # [points, 9]
         self._layers: list[tuple[np.ndarray, ...]] = []
         for convolution in convolutions:
             assert convolution.bias is not None
             taps = convolution.weight.detach().permute(2, 3, 1, 0).reshape(9, -1)
-            weights = _padded((torch.kron(*kernel) @ taps).view(points, -1, self._width), room)
-            weights = weights.unflatten(2, (-1, len(_TILE))).transpose(1, 2).contiguous().numpy()
+            weights = _padded((spread @ taps).view(points, -1, self._width), room)
+            weights = weights.unflatten(2, (-1, len(TILE))).transpose(1, 2).contiguous().numpy()
             bias = _padded(convolution.bias.detach(), room).repeat(rows * columns).numpy()
             self._layers.append((weights, bias, np.arange(weights.shape[2])))
 
@@ -123,14 +123,14 @@ class BoardTower(nn.Module):
         """[batch, channels, rows, columns], in and out."""
         count, _, rows, columns = x.shape
         boards = _padded(x.permute(0, 2, 3, 1).float(), LANES).flatten(1, 2).numpy()
-        both, parts = torch.empty(2, count, rows * columns, self._room), max(1, min(team_size(), count // _GROUP))
+        both, parts = torch.empty(2, count, rows * columns, self._room), parts_of(count, _GROUP)
         stream, inner = both.numpy()
         ways = [(boards, stream, False), *[(stream, inner, False), (inner, stream, True)] * (len(self._layers) // 2)]
 
         def work(part: int) -> None:
-            own = slice(count * part // parts, count * (part + 1) // parts)
+            own = parts[part]
             for (source, target, adds), layer in zip(ways, self._layers, strict=True):
                 _convolve(source[own], target[own], adds, layer, self._forth, self._back, self._scratch(part))
 
-        shared_out(work, range(parts))
+        shared_out(work, range(len(parts)))
         return both[0, :, :, : self._width].unflatten(1, (rows, columns)).permute(0, 3, 1, 2)

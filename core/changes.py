@@ -14,10 +14,10 @@ import numpy as np
 import torch
 
 from . import change_loops as loops
-from .team import shared_out, team_size
+from .team import parts_of, shared_out
 
 _MOST, _MOST_ROUNDED = 0.24, 0.09  # of the patches, above which whole convolutions are quicker; and those in bfloat16
-_WIDEST = 256  # channels, of which a row is kept in registers
+_WIDEST = 256  # channels. A row of them is one vector in the compiled loops
 _FEWEST = 8  # images for a thread, which has a background of its own to convolve
 
 
@@ -74,8 +74,7 @@ class _Pass:
         self._images = (images.permute(0, 2, 3, 1) if last else images).contiguous().flatten(1).numpy()
         first, middle, final = self._images[[0, len(images) // 2, -1]]
         self._background = np.maximum(np.minimum(first, middle), np.minimum(np.maximum(first, middle), final))
-        count = max(1, min(team_size(), len(images) // _FEWEST))
-        self._parts = [slice(len(images) * part // count, len(images) * (part + 1) // count) for part in range(count)]
+        self._parts = parts_of(len(images), _FEWEST)
 
     def is_worthwhile(self) -> bool:
         """By the median of a few images, since a game's first frame may be like no other."""

@@ -6,11 +6,10 @@ Activations are [batch, room], where the columns past the layer's own are zeros.
 import numpy as np
 from numba import njit
 
-from .tiles import LANES, add_tile
+from .tiles import TILE, add_tile
 
 KINDS = ("none", "relu", "tanh")
-_LANES = 2 * LANES  # six rows of them fill the registers
-_WIDTH = (0,) * _LANES
+_LANES = len(TILE)
 _BLOCK = 192  # samples that are worked on together, so that they stay in cache
 
 # tanh(x) / x is the ratio of these polynomials in x², to float32's precision. The coefficients are Eigen's.
@@ -61,7 +60,7 @@ def _add_product(out: np.ndarray, left: np.ndarray, right: np.ndarray, rows: np.
                 (e * room + column, e * down),
                 (f * room + column, f * down),
             )
-            add_tile(out, six, (left, along), (panel, 0, _LANES), steps, _WIDTH)
+            add_tile(out, six, (left, along), (panel, 0, _LANES), steps, TILE)
 
 
 @_compiled

@@ -17,6 +17,12 @@ def team_size() -> int:
     return torch.get_num_threads() if _parallel else 1
 
 
+def parts_of(count: int, fewest: int) -> list[slice]:
+    """A batch in even parts: one for each thread, as far as each then has `fewest`."""
+    parts = max(1, min(team_size(), count // fewest))
+    return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+
+
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
     """Ctrl-C waits until the end. ctypes would lose it, and Numba crashes if it comes as arrays are returned."""

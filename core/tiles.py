@@ -10,6 +10,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 LANES = 16 if get_host_cpu_features().get("avx512f") else 8  # float32 in a register
+TILE = (0,) * 2 * LANES  # a width for `add_tile`, of which six rows fill the registers
 
 
 def _place(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
