@@ -37,6 +37,7 @@ def analyze(
 
 @app.command()
 def arena(
+    context: typer.Context,
     words: Annotated[list[str], typer.Argument(metavar="PLAYER PLAYER... [env=GAME]")],
     games: Annotated[int, typer.Option(help="For each pair of players: an even number.")] = 100,
     simulations: Annotated[int, typer.Option(min=0, help="Each agent's, for a move.")] = 100,
@@ -60,7 +61,7 @@ def arena(
         from .messages import describe_match, describe_ratings
 
     named = [word for word in words if re.match(r"[^,:]*=", word) and not Path(word.partition(",")[0]).exists()]
-    changes = environment_changes(named, "the game")
+    changes = environment_changes(context, named, "the game")
     output = sys.stderr if as_json else sys.stdout
     options: dict[str, Any] = {"games": games, "simulations": simulations, "seed": seed, "device": device}
     options["record"] = record

@@ -18,7 +18,7 @@ from ..configs import presets
 from ..core.errors import RunError, UserError
 from ..core.loading import libraries
 from . import games, results
-from .options import JsonOption, SettingsArgument, WordsArgument
+from .options import JsonOption, SettingsArgument, TakesSettings, WordsArgument
 
 app = typer.Typer(
     help="Train DQN, PPO and AlphaZero with Ray actors, a replay service and a learner; or tables and linear features.",
@@ -33,7 +33,7 @@ app.add_typer(results.app)
 app.add_typer(games.app)
 
 
-@app.command()
+@app.command(cls=TakesSettings)
 def check(
     env: Annotated[
         str, typer.Argument(metavar="ENV", help="file.py:Class, module:factory, an id, a game or FILE.yaml.")
@@ -65,7 +65,7 @@ def check(
     print("\n" + "\n".join([f"Warning: {warning}" for warning in warnings] or ["No mistakes found."]))
 
 
-@app.command()
+@app.command(cls=TakesSettings)
 def train(
     words: WordsArgument = None,
     out: Annotated[
@@ -95,7 +95,7 @@ def _source_and_settings(words: list[str] | None) -> tuple[str | None, dict[str,
     return source, sources.parse_overrides(settings)
 
 
-@app.command()
+@app.command(cls=TakesSettings)
 def resume(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")], settings: SettingsArgument = None
 ) -> None:
@@ -128,7 +128,7 @@ def _watch(start: Callable[[Any], Any]) -> None:
     print(describe_summary(display.start, run.summary))
 
 
-@app.command()
+@app.command(cls=TakesSettings)
 def scale(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A live run's folder. On a cluster, its name will do.")],
     settings: Annotated[list[str], typer.Argument(metavar="actors=N [ray_address=ADDRESS]")],
@@ -147,7 +147,7 @@ def scale(
     print(scaling.scale(run, **given))
 
 
-@app.command()
+@app.command(cls=TakesSettings)
 def sweep(
     words: WordsArgument = None,
     grid: Annotated[list[str] | None, typer.Option(metavar="KEY=A,B", help="Try each value.")] = None,

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from ..core.errors import UserError
 
@@ -19,13 +20,28 @@ PortOption = Annotated[
 BrowserOption = Annotated[bool, typer.Option(help="Open the page in a browser.")]
 
 
-def environment_changes(words: list[str] | None, owner: str = "the environment") -> dict[str, Any]:
+class TakesSettings(TyperCommand):
+    """A command to which an unknown `--seed 1` is most likely meant as `seed=1`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except typer.TyperException as error:
+            if hasattr(error, "possibilities") and (name := vars(error)["option_name"]).startswith("--"):
+                error.message += f". A setting is written {name[2:].replace('-', '_')}=VALUE."
+            raise
+
+
+def environment_changes(
+    context: typer.Context, words: list[str] | None, owner: str = "the environment"
+) -> dict[str, Any]:
     """Checked here, since a stray `seed=1` would collide with the option of that name when passed on as a keyword."""
     from ..cluster import config, sources
     from ..core.settings import EnvSettings
 
     changes = sources.parse_overrides(words or [])
-    if options := sorted(changes.keys() & {"episodes", "games", "seed", "simulations", "steps", "device"}):
-        raise UserError(f"'{options[0]}' is not a setting of {owner}. If -h lists it, write --{options[0]} VALUE.")
+    options = {name for parameter in context.command.params for name in parameter.opts}
+    if stray := next((key for key in changes if f"--{key}" in options), None):
+        raise UserError(f"'{stray}' is not a setting of {owner}, but an option: write --{stray}.")
     config.check_known(changes, EnvSettings, owner)
     return changes

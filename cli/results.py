@@ -25,6 +25,7 @@ app = typer.Typer()
 
 @app.command("eval")
 def evaluate(
+    context: typer.Context,
     run: RunArgument,
     settings: SettingsArgument = None,
     episodes: Annotated[int, typer.Option(min=1, max=10_000_000, help="For a game: against each opponent.")] = 100,
@@ -47,7 +48,7 @@ def evaluate(
         from ..cluster import using
         from .messages import describe_evaluation
 
-    changes = environment_changes(settings)
+    changes = environment_changes(context, settings)
     options: dict[str, Any] = {"simulations": simulations, "seed": seed, "sample": sample, "device": device}
     with redirect_stdout(sys.stderr):  # an environment may print
         result = using.evaluate(run, episodes=episodes, video=video, **options, **changes)
@@ -56,6 +57,7 @@ def evaluate(
 
 @app.command()
 def record(
+    context: typer.Context,
     run: RunArgument,
     out: Annotated[Path, typer.Option(metavar="PATH", help="FILE.parquet, FILE.csv, or a new folder for Parquet.")],
     settings: SettingsArgument = None,
@@ -74,7 +76,7 @@ def record(
         from ..cluster import using
         from .messages import describe_evaluation
 
-    changes = environment_changes(settings)
+    changes = environment_changes(context, settings)
     options: dict[str, Any] = {"seed": seed, "sample": sample, "rewards": rewards, "device": device}
     with redirect_stdout(sys.stderr):
         result = using.record(run, out, episodes=episodes, **options, **changes)

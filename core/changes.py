@@ -68,7 +68,8 @@ class _Pass:
     """One batch through the layers and back, in as many parts as there are threads."""
 
     def __init__(self, images: torch.Tensor, layers: Sequence[Any], scale: float) -> None:
-        last, self._scale = not images.is_contiguous(), np.float32(scale)
+        last, self.scale = not images.is_contiguous(), float(scale)
+        self.strides = [layer.stride[0] for layer in layers]
         kernels = tuple((layer.out_channels, layer.kernel_size[0], layer.stride[0]) for layer in layers)
         self._belong, self._shapes = _layout(tuple(images.shape[1:]), last, kernels)
         self._images = (images.permute(0, 2, 3, 1) if last else images).contiguous().flatten(1).numpy()
@@ -94,7 +95,7 @@ class _Pass:
 
     def _forward(self, images: np.ndarray, out: np.ndarray) -> list[_Tape]:
         size, tapes = self._shapes[0].channels, []
-        places, values = loops.differences(images, self._background, *self._belong, size, self._scale)
+        places, values = loops.differences(images, self._background, *self._belong, size, np.float32(self.scale))
         for shape, taps, bias in zip(self._shapes, self._taps, self._biases, strict=True):
             places, links = loops.reach(places, len(images), shape.side, shape.stride, shape.before, shape.after)
             sums, inputs = np.zeros((len(places), len(bias)), np.float32), (values, *loops.nonzero(values))
@@ -135,26 +136,26 @@ class _Convolved(torch.autograd.Function):
     """Its tensors are the images, the weights and the biases."""
 
     @staticmethod
-    def forward(context: Any, own: _Pass, scale: float, strides: list[int], *tensors: torch.Tensor) -> torch.Tensor:
-        context.own, context.scale, context.strides = own, scale, strides
+    def forward(context: Any, own: _Pass, *tensors: torch.Tensor) -> torch.Tensor:
+        context.own, depth = own, len(own.strides)
         context.save_for_backward(*tensors)
-        return own.forward(tensors[1 : 1 + len(strides)], tensors[1 + len(strides) :])
+        return own.forward(tensors[1 : 1 + depth], tensors[1 + depth :])
 
     @staticmethod
     def backward(context: Any, *slopes: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        (images, *parameters), strides = context.saved_tensors, context.strides
+        (images, *parameters), strides = context.saved_tensors, context.own.strides
         if torch.is_grad_enabled():  # a gradient of the gradient is wanted, which torch's convolutions have
-            x = images * context.scale
+            x = images * context.own.scale
             for weight, bias, stride in zip(parameters, parameters[len(strides) :], strides, strict=False):
                 x = torch.conv2d(x, weight, bias, stride).relu()
             wanted = [own for own in parameters if own.requires_grad]
             found = iter(torch.autograd.grad(x, wanted, slopes, create_graph=True))
-            return *[None] * 4, *(next(found) if own.requires_grad else None for own in parameters)
+            return None, None, *(next(found) if own.requires_grad else None for own in parameters)
         gradients = (
             flat.view(len(own), *own.shape[2:], -1).permute(0, 3, 1, 2) if own.ndim > 1 else flat
             for flat, own in zip(context.own.backward(slopes[0]), parameters, strict=True)
         )
-        return *[None] * 4, *gradients
+        return None, None, *gradients
 
 
 def convolved(images: torch.Tensor, layers: Sequence[Any], scale: float) -> torch.Tensor | None:
@@ -168,4 +169,4 @@ def convolved(images: torch.Tensor, layers: Sequence[Any], scale: float) -> torc
     if not (own := _Pass(images, layers, scale)).is_worthwhile():
         return None
     parameters = [layer.weight for layer in layers] + [layer.bias for layer in layers]
-    return _Convolved.apply(own, float(scale), [layer.stride[0] for layer in layers], images, *parameters)
+    return _Convolved.apply(own, images, *parameters)

@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from rig import command
+from typer.testing import CliRunner
 
 from offbook.actors import load_policy
 from offbook.actors.analysis import analyze
+from offbook.cli.main import app
 from offbook.cli.messages import describe_summary
 from offbook.cli.progress import Display
 from offbook.configs import presets
@@ -42,6 +44,11 @@ def test_a_mistake_exits_with_two_and_one_line(tmp_path):
     for words, cause in [(["train", "cartpole-ppo", "sed=1"], "'seed'"), (["eval", "nowhere"], "no such folder")]:
         result = command(*words, cwd=tmp_path)
         assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1) and cause in result.stderr
+
+
+def test_a_setting_written_as_an_option_or_the_reverse_is_shown_its_form(tmp_path):
+    assert "written learning_rate=VALUE" in command("train", "cartpole-ppo", "--learning-rate", 1, cwd=tmp_path).stderr
+    assert "write --seed" in str(CliRunner().invoke(app, ["eval", "nowhere", "seed=1"]).exception)
 
 
 def test_a_users_metric_named_stage_is_not_taken_for_alphagos(run, capsys):
