@@ -3,13 +3,16 @@
 Activations are [batch, room], where the columns past the layer's own are zeros.
 """
 
+from functools import partial
+
 import numpy as np
 from numba import njit
 
-from .tiles import TILE, add_tile
+from .tiles import LANES, TILE, add_tile, turn
 
 KINDS = ("none", "relu", "tanh")
-_LANES = len(TILE)
+_WIDTH = len(TILE)
+_THIN = _WIDTH // 4  # inputs or outputs, up to which a tile would be mostly empty
 _BLOCK = 192  # samples that are worked on together, so that they stay in cache
 
 # tanh(x) / x is the ratio of these polynomials in x², to float32's precision. The coefficients are Eigen's.
@@ -19,10 +22,13 @@ _ABOVE = np.array(
 _BELOW = np.array([1.19825839e-6, 1.18534706e-4, 2.26843463e-3, 4.89352519e-3], "f")
 _FLAT = np.float32(7.9053111)  # from where it is 1
 
-_compiled = njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy")
+Strided = tuple[np.ndarray, int, int]  # a matrix in an array's memory, with the strides of its rows and its columns
+
+_compiled = njit(cache=True, nogil=True, error_model="numpy")
+_inner = partial(njit, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
-@_compiled
+@_inner(fastmath={"contract"})
 def _tanh(x: np.float32) -> np.float32:
     x = min(max(x, -_FLAT), _FLAT)
     above, below = _ABOVE[0], _BELOW[0]
@@ -33,63 +39,118 @@ def _tanh(x: np.float32) -> np.float32:
     return x * above / below
 
 
-@_compiled
-def _add_product(out: np.ndarray, left: np.ndarray, right: np.ndarray, rows: np.ndarray, steps: np.ndarray) -> None:
-    """out[rows] += left[rows][:, steps] @ right[steps]. `out` is contiguous, and has room for whole lanes."""
-    last, room, (down, along) = len(rows) - 1, out.shape[1], (left.strides[0] // 4, left.strides[1] // 4)
-    panel = np.zeros((len(right), _LANES), np.float32)
-    for column in range(0, right.shape[1], _LANES):
-        part = right[:, column : column + _LANES]
-        if part.shape[1] == _LANES:
-            for step in steps:
-                for lane in range(_LANES):
-                    panel[np.uint64(step), lane] = part[np.uint64(step), lane]
-        else:
-            panel[:] = 0
-            for lane in range(part.shape[1]):
-                for step in steps:
-                    panel[step, lane] = part[step, lane]
-        for first in range(0, len(rows), 6):
-            a, b, c = rows[first], rows[min(first + 1, last)], rows[min(first + 2, last)]
-            d, e, f = rows[min(first + 3, last)], rows[min(first + 4, last)], rows[min(first + 5, last)]
-            six = (
-                (a * room + column, a * down),
-                (b * room + column, b * down),
-                (c * room + column, c * down),
-                (d * room + column, d * down),
-                (e * room + column, e * down),
-                (f * room + column, f * down),
-            )
-            add_tile(out, six, (left, along), (panel, 0, _LANES), steps, TILE)
+@_inner
+def _add_tiles(
+    out: np.ndarray, column: int, left: Strided, rows: np.ndarray, right: np.ndarray, start: int, steps: np.ndarray
+) -> None:
+    """out[rows, column:] += left[rows][:, steps] @ right[steps, start:], for a tile's width."""
+    last, room, (factors, down, along) = len(rows) - 1, out.shape[1], left
+    for first in range(0, len(rows), 6):
+        a, b, c = rows[first], rows[min(first + 1, last)], rows[min(first + 2, last)]
+        d, e, f = rows[min(first + 3, last)], rows[min(first + 4, last)], rows[min(first + 5, last)]
+        six = (
+            (a * room + column, a * down),
+            (b * room + column, b * down),
+            (c * room + column, c * down),
+            (d * room + column, d * down),
+            (e * room + column, e * down),
+            (f * room + column, f * down),
+        )
+        add_tile(out, six, (factors, along), (right, start, right.shape[1]), steps, TILE)
+
+
+@_inner
+def _add_product(
+    out: np.ndarray, left: Strided, rows: np.ndarray, right: np.ndarray, steps: np.ndarray, panel: np.ndarray
+) -> None:
+    """out[rows] += left[rows][:, steps] @ right[steps]. What many rows need of `right` is first copied to `panel`."""
+    for column in range(0, right.shape[1], _WIDTH):
+        whole = column + _WIDTH <= right.shape[1]
+        packed = len(rows) > _THIN or not whole
+        for step in steps[: len(steps) * packed]:
+            source, target = right[step, column:], panel[step]
+            if whole:
+                for lane in range(_WIDTH):
+                    target[lane] = source[lane]
+            else:
+                for lane in range(_WIDTH):
+                    target[lane] = source[lane] if lane < len(source) else 0
+        _add_tiles(out, column, left, rows, panel if packed else right, 0 if packed else column, steps)
+
+
+@_inner
+def _transpose(panel: np.ndarray, weight: np.ndarray) -> None:
+    """panel = weight[:_WIDTH].T, with zeros where it has too few rows."""
+    inputs = weight.shape[1]
+    done = inputs - inputs % LANES if len(weight) >= _WIDTH else 0
+    for lane in range(0, _WIDTH, LANES):
+        for step in range(0, done, LANES):
+            turn((panel, step * _WIDTH + lane, _WIDTH), (weight, lane * inputs + step, inputs))
+    for step in range(done, inputs):
+        for lane in range(_WIDTH):
+            panel[step, lane] = weight[lane, step] if lane < len(weight) else 0
+
+
+@_inner(fastmath={"contract", "reassoc"})
+def _add_dots(y: np.ndarray, x: np.ndarray, weight: np.ndarray) -> None:
+    for sample in range(len(y)):
+        for unit in range(len(weight)):
+            total = np.float32(0)
+            for step in range(weight.shape[1]):
+                total += x[sample, step] * weight[unit, step]
+            y[sample, unit] += total
+
+
+@_inner
+def _activate(y: np.ndarray, kind: int) -> None:
+    for at in range(len(y)):
+        y[at] = _tanh(y[at]) if kind == 2 else np.float32(0) if y[at] < 0 else y[at]
+
+
+@_inner(fastmath={"contract"})
+def _deactivate(slope: np.ndarray, y: np.ndarray, kind: int) -> None:
+    for at in range(len(y)):
+        slope[at] *= np.float32(1) - y[at] * y[at] if kind == 2 else np.float32(not y[at] <= 0)
 
 
 @_compiled
 def _zeros(rows: int, columns: int) -> np.ndarray:
-    return np.zeros((rows, -(-columns // _LANES) * _LANES), np.float32)
+    return np.zeros((rows, -(-columns // _WIDTH) * _WIDTH), np.float32)
 
 
 @_compiled
 def forward(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, kind: int) -> np.ndarray:
     """activation(x @ weight.T + bias)"""
     (outputs, inputs), y = weight.shape, _zeros(len(x), len(weight))
+    panel, counting = np.empty((inputs, _WIDTH), np.float32), np.arange(max(inputs, _BLOCK))
     for first in range(0, len(x), _BLOCK):
-        block = y[first : first + _BLOCK]
-        _add_product(block, x[first:], weight.T, np.arange(len(block)), np.arange(inputs))
+        block, seen = y[first : first + _BLOCK], x[first:]
         for sample in range(len(block)):
-            row = block[sample]
             for unit in range(outputs):
-                total = row[unit] + bias[unit]
-                row[unit] = _tanh(total) if kind == 2 else np.float32(0) if kind == 1 and total < 0 else total
+                block[sample, unit] = bias[unit]
+        if outputs <= _THIN:
+            _add_dots(block, seen, weight)
+        else:
+            left, samples = (seen, x.shape[1], np.int64(1)), counting[: len(block)]
+            for column in range(0, outputs, _WIDTH):
+                _transpose(panel, weight[column:])
+                _add_tiles(block, column, left, samples, panel, np.int64(0), counting[:inputs])
+        if kind:
+            _activate(block.ravel(), kind)
     return y
 
 
-@_compiled
-def _live(slope: np.ndarray, units: int) -> np.ndarray:
-    bits, words = np.zeros(units, np.uint32), slope.view(np.uint32)
+@_inner
+def _live(slope: np.ndarray, units: np.ndarray, bits: np.ndarray) -> int:
+    """Lists the units that have any gradient, and returns their number."""
+    count, bits[:] = 0, 0
     for sample in range(len(slope)):
-        for unit in range(units):
-            bits[unit] |= words[sample, unit] & np.uint32(0x7FFFFFFF)  # all but the sign
-    return np.nonzero(bits)[0]
+        for unit in range(len(units)):
+            bits[unit] |= np.float32(slope[sample, unit]).view(np.uint32)
+    for unit in range(len(units)):
+        units[count] = unit
+        count += (bits[unit] & 0x7FFFFFFF) != 0  # all but the sign
+    return count
 
 
 @_compiled
@@ -98,25 +159,27 @@ def backward(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """From the gradient of y, which it overwrites, to those of x (if the layer is `inner`), the weight and the bias.
 
-    After a rectifier, units with no gradient in a whole block are passed over. Often most have none.
+    With an activation, `slope` has y's room. After a rectifier, units with no gradient in a whole block are passed
+    over. Often most have none. The weight's gradient is a view, which may not be contiguous.
     """
-    outputs, inputs = weight.shape
-    of_x, of_weight = _zeros(len(x) * inner, inputs), _zeros(outputs, inputs)
-    of_bias = np.zeros(outputs, np.float32)
+    (outputs, inputs), one = weight.shape, np.int64(1)
+    thin = inputs <= _THIN  # then the weight's gradient is worked out transposed
+    of_x, of_bias = _zeros(len(x) * inner, inputs), _zeros(one, outputs)[0, :outputs]
+    of_weight = _zeros(inputs, slope.shape[1]) if thin else _zeros(outputs, x.shape[1])
+    panel, counting = np.empty((max(outputs, _BLOCK), _WIDTH), np.float32), np.arange(max(inputs, _BLOCK))
+    units, bits = np.arange(outputs), np.empty(outputs, np.uint32)
     for first in range(0, len(x), _BLOCK):
-        block = slope[first : first + _BLOCK]
+        block, seen = slope[first : first + _BLOCK], x[first:]
+        if kind:
+            _deactivate(block.ravel(), y[first : first + _BLOCK].ravel(), kind)
         for sample in range(len(block)):
-            row, made = block[sample], y[first + sample]
-            if kind == 1:
-                for unit in range(outputs):
-                    row[unit] *= np.float32(not made[unit] <= 0)
-            elif kind == 2:
-                for unit in range(outputs):
-                    row[unit] -= row[unit] * made[unit] * made[unit]
             for unit in range(outputs):
-                of_bias[unit] += row[unit]
-        live, samples = _live(block, outputs) if kind == 1 else np.arange(outputs), np.arange(len(block))
-        _add_product(of_weight, block.T, x[first : first + _BLOCK, :inputs], live, samples)
+                of_bias[unit] += block[sample, unit]
+        live, samples = units[: _live(block, units, bits) if kind == 1 else outputs], counting[: len(block)]
+        if thin:
+            _add_product(of_weight, (seen, one, x.shape[1]), counting[:inputs], block, samples, panel)
+        else:
+            _add_product(of_weight, (block, one, slope.shape[1]), live, seen, samples, panel)
         if inner:
-            _add_product(of_x[first:], block, weight, samples, live)
-    return of_x, np.ascontiguousarray(of_weight[:, :inputs]) if inputs % _LANES else of_weight, of_bias
+            _add_product(of_x[first:], (block, slope.shape[1], one), samples, weight, live, panel)
+    return of_x, (of_weight.T if thin else of_weight[:, :])[:outputs, :inputs], of_bias

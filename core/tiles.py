@@ -11,10 +11,18 @@ from numba.extending import intrinsic
 
 LANES = 16 if get_host_cpu_features().get("avx512f") else 8  # float32 in a register
 TILE = (0,) * 2 * LANES  # a width for `add_tile`, of which six rows fill the registers
+_ROW = ir.VectorType(ir.FloatType(), LANES)
 
 
 def _place(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
     return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+
+
+def _row(context: Any, builder: Any, kind: Any, held: Any, row: int) -> Any:
+    """Where a row of `LANES` numbers is, of an (array, start, stride)."""
+    array, start, stride = cgutils.unpack_tuple(builder, held)
+    index = builder.add(start, builder.mul(stride, context.get_constant(types.intp, row)))
+    return builder.bitcast(_place(context, builder, kind[0], array, index), _ROW.as_pointer())
 
 
 def _in_every_lane(builder: Any, pointer: Any, vector: Any) -> Any:
@@ -71,23 +79,34 @@ def mix(_: Any, out: Any, matrix: Any, source: Any) -> Any:
     `out` and `source` are (array, start, stride). `matrix` is (array, shape), where the shape is a tuple of tuples,
     whose lengths are known when compiling. No index is checked.
     """
-    vector, rows, columns = ir.VectorType(ir.FloatType(), LANES), len(matrix[1]), len(matrix[1][0])
+    rows, columns = len(matrix[1]), len(matrix[1][0])
 
     def build(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        place, number = partial(_place, context, builder), partial(context.get_constant, types.intp)
-
-        def lanes(kind: Any, held: Any, row: int) -> Any:
-            array, start, stride = cgutils.unpack_tuple(builder, held)
-            index = builder.add(start, builder.mul(stride, number(row)))
-            return builder.bitcast(place(kind[0], array, index), vector.as_pointer())
-
-        factors, totals = builder.extract_value(given[1], 0), [vector(None)] * rows
+        place, lanes = partial(_place, context, builder), partial(_row, context, builder)
+        number = partial(context.get_constant, types.intp)
+        factors, totals = builder.extract_value(given[1], 0), [_ROW(None)] * rows
         for column in range(columns):
             term = builder.load(lanes(source, given[2], column), align=4)
             for row in range(rows):
-                factor = _in_every_lane(builder, place(matrix[0], factors, number(row * columns + column)), vector)
+                factor = _in_every_lane(builder, place(matrix[0], factors, number(row * columns + column)), _ROW)
                 totals[row] = _plus_product(builder, totals[row], factor, term)
         for row, total in enumerate(totals):
             builder.store(total, lanes(out, given[0], row), align=4)
 
     return types.void(out, matrix, source), build
+
+
+@intrinsic
+def turn(_: Any, out: Any, source: Any) -> Any:
+    """out = source.T, for squares of `LANES` rows, which are given as they are to `mix`."""
+    half, order = LANES // 2, ir.VectorType(ir.IntType(32), LANES)
+    zips = [order([first + lane // 2 + lane % 2 * LANES for lane in range(LANES)]) for first in (0, half)]
+
+    def build(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        rows = [builder.load(_row(context, builder, source, given[1], row), align=4) for row in range(LANES)]
+        for _ in range(half.bit_length()):
+            rows = [builder.shuffle_vector(rows[row], rows[row + half], way) for row in range(half) for way in zips]
+        for row, turned in enumerate(rows):
+            builder.store(turned, _row(context, builder, out, given[0], row), align=4)
+
+    return types.void(out, source), build

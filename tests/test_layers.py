@@ -51,7 +51,7 @@ def test_only_wide_critics_are_rounded_to_bfloat16_and_not_what_they_see():
 
 @pytest.mark.parametrize("actions", ACTIONS)
 @pytest.mark.parametrize("separate", [True, False])
-@pytest.mark.parametrize(("activation", "hidden"), [("tanh", (70, 5)), ("relu", (7,)), ("relu", ())])
+@pytest.mark.parametrize(("activation", "hidden"), [("tanh", (70, 37, 5)), ("relu", (3, 41, 64)), ("relu", ())])
 def test_a_small_actor_critic_outside_torch_has_torchs_outputs_and_gradients(actions, separate, activation, hidden):
     spaces = Spaces(observations=Observations(shape=(4,), dtype="float32"), actions=ACTIONS[actions])
     settings = NetworkSettings(hidden=hidden, activation=activation)
