@@ -30,14 +30,14 @@ def _padded(tensor: torch.Tensor, lanes: int) -> torch.Tensor:
     return nn.functional.pad(tensor, (0, -tensor.shape[-1] % lanes)).contiguous()
 
 
-@njit(inline="always")
+@njit(_nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 def _transform(matrices: tuple[Matrix, Matrix], source: tuple, halfway: np.ndarray, target: tuple) -> None:
     """target = down @ source @ across.T, for `LANES` channels of a board. Each is (array, start, a cell's stride)."""
     (down, across), (cells, start, stride), (out, to, step) = matrices, source, target
-    columns = len(across[1][0])
+    rows, columns = len(down[0]), across[0].shape[1]  # not constants, or the loops are unrolled, which is slow to compile
     for column in range(columns):
         mix((halfway, column * LANES, columns * LANES), down, (cells, start + column * stride, columns * stride))
-    for row in range(len(down[1])):
+    for row in range(rows):
         mix((out, to + row * len(across[1]) * step, step), across, (halfway, row * columns * LANES, LANES))
 
 

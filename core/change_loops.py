@@ -22,7 +22,8 @@ def differences(
     count = cells = np.int64(patches.max()) + 1
     values = np.empty(((len(images) + 1) * cells, size), np.float32)
     places, rows = np.empty(len(values), np.int32), np.zeros(cells, np.uint32)
-    places[:cells], values[:cells] = np.arange(cells), 0
+    for cell in range(cells):
+        places[cell], values[cell] = cell, 0
     for at in range(len(background)):
         values[patches[at], channels[at]] = np.float32(background[at]) * scale
     words, usual = images.view(np.uint64), background.view(np.uint64)
@@ -55,7 +56,8 @@ def reach(
     count = cells = rows * columns
     taps = side * side
     numbers, reached = np.full((images + 1) * cells, -1, np.int32), np.empty((images + 1) * cells, np.int32)
-    numbers[:cells] = reached[:cells] = np.arange(cells)
+    for cell in range(cells):
+        numbers[cell] = reached[cell] = cell
     links, starts, linked = (
         np.empty((most, 3), np.int32),
         np.zeros(len(places) // _BLOCK * taps + taps + 1, np.int64),

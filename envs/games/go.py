@@ -139,7 +139,7 @@ def _allowed(state: np.ndarray, size: int, legal: np.ndarray) -> None:
             legal[action] = taken >= 0 and not (used[point] and state[_HASH] ^ change in history)
             trial[point] = EMPTY
             if taken > 0:
-                trial[:] = board
+                trial = board.copy()
 
 
 @njit(cache=True)
