@@ -17,7 +17,7 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	links=$$(mktemp -d) && trap 'rm -r "$$links"' EXIT && ln -s "$(CURDIR)" "$$links/offbook" && cd "$$links" && \
-		"$(CURDIR)/$(BIN)/mypy" --config-file offbook/pyproject.toml --cache-dir offbook/.mypy_cache $(LAYERS:%=-p offbook.%)
+		"$(CURDIR)/$(BIN)/mypy" --config-file offbook/pyproject.toml --cache-dir offbook/.mypy_cache --num-workers 2 $(LAYERS:%=-p offbook.%)
 
 docs: .venv/installed
 	$(BIN)/offbook settings > docs/reference.md

@@ -12,7 +12,7 @@ from ..core import code
 from ..core.checkpoints import Checkpoint
 from ..core.code import Code
 from ..core.cores import usable_cores
-from ..core.devices import choose_device
+from ..core.devices import choose_device, shapes_only
 from ..core.errors import UserError, notice, suggest
 from ..core.networks import Architecture, Network
 from ..core.plans import Plan
@@ -146,7 +146,7 @@ def _resolve(flat: Flat, inherited: Flat, gathered: Code, resumed: Checkpoint | 
     if architecture.predicts and (run := getattr(settings, "policy", "uniform")) != "uniform":
         architecture = warm_start.following(run, architecture, resumed)
     # The user's own module may need real numbers.
-    with torch.random.fork_rng(devices=[]), torch.device("cpu" if settings.network.trunk else "meta"):
+    with torch.random.fork_rng(devices=[]) if settings.network.trunk else shapes_only():
         weights = Network(architecture).state_dict()
     if (parameters := sum(tensor.numel() for tensor in weights.values())) > MAX_PARAMETERS:
         raise UserError(f"The network would have {parameters:,} parameters. The limit is {MAX_PARAMETERS:,}.")

@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..core.cores import usable_cores
 from ..core.errors import UserError
 from .janitor import Janitor
 from .stores import without_password
@@ -29,6 +30,7 @@ _PRIVATE = {
     "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "RAY_worker_niceness": "0",
+    "RAY_worker_maximum_startup_concurrency": str(usable_cores()),  # else it is 1, since Ray is told of no cores
 }
 _OBJECT_STORE_BYTES = 1 << 30  # weights, large chunks and a checkpoint pass through; none stays
 
@@ -118,6 +120,7 @@ def _connected(before_start: Callable[[ExitStack], None], **options: Any) -> Ite
 def private_ray(dashboard: bool, cpus: int = 0) -> Iterator[Launched]:
     with Janitor() as janitor, environment(_QUIET | _PRIVATE | _token_variable(janitor.folder)):
         from ray._private import ray_constants, services, worker
+        from ray._private.node import Node
 
         class Daemon(services.ConsolePopen):
             """In a session of its own, where a closed terminal does not end it before the last checkpoint."""
@@ -131,6 +134,8 @@ def private_ray(dashboard: bool, cpus: int = 0) -> Iterator[Launched]:
             (janitor.folder / "ray_bootstrap_config.yaml").write_text("{}")
             starting.enter_context(environment({"PYTHONUSERBASE": site.getuserbase(), "HOME": str(janitor.folder)}))
             starting.enter_context(_replaced(services, "ConsolePopen", Daemon))
+            for unused in ["start_log_monitor", *["start_api_server", "start_monitor"] * (not dashboard)]:
+                starting.enter_context(_replaced(Node, unused, lambda *arguments, **options: None))  # a second each
 
         # Ray reads its variable on import, which the user's program may have done already.
         with (

@@ -34,7 +34,7 @@ def _padded(tensor: torch.Tensor, lanes: int) -> torch.Tensor:
 def _transform(matrices: tuple[Matrix, Matrix], source: tuple, halfway: np.ndarray, target: tuple) -> None:
     """target = down @ source @ across.T, for `LANES` channels of a board. Each is (array, start, a cell's stride)."""
     (down, across), (cells, start, stride), (out, to, step) = matrices, source, target
-    rows, columns = len(down[0]), across[0].shape[1]  # not constants, or the loops are unrolled, which is slow to compile
+    rows, columns = len(down[0]), across[0].shape[1]  # constants would be unrolled, which is slow to compile
     for column in range(columns):
         mix((halfway, column * LANES, columns * LANES), down, (cells, start + column * stride, columns * stride))
     for row in range(rows):

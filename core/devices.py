@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -51,6 +52,19 @@ def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
         return tensor.to(device)
     with torch.cuda.device(device):
         return tensor.pin_memory().to(device, non_blocking=True)  # torch keeps the pinned block until that is done
+
+
+class _Uninitialised(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        skipped = getattr(function, "__module__", None) == "torch.nn.init"
+        return kwargs["tensor"] if skipped else function(*args, **kwargs or {})
+
+
+@contextmanager
+def shapes_only() -> Iterator[None]:
+    """Modules made meanwhile take no memory. Nor are they initialised, for which torch would import SymPy."""
+    with torch.device("meta"), _Uninitialised():
+        yield
 
 
 def _keep_freed_memory() -> None:

@@ -50,7 +50,7 @@ class Levels(nn.Module):
 
     def __init__(self, count: int) -> None:
         super().__init__()
-        self.register_buffer("levels", torch.arange(float(count)), persistent=False)
+        self.register_buffer("levels", torch.arange(float(count), device="cpu"), persistent=False)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return torch.cat([x / len(self.levels), (1 - (x[:, :, None] - self.levels).abs_()).relu_().flatten(1)], dim=1)

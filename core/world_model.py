@@ -37,7 +37,7 @@ class Support(nn.Module):
 
     def __init__(self, bins: int, bounded: bool) -> None:
         super().__init__()
-        self._bounded, even = bounded, torch.linspace(-1, 1, bins)
+        self._bounded, even = bounded, torch.linspace(-1, 1, bins, device="cpu")  # also under `shapes_only`
         spread = even.sign() * (even.abs() * math.log1p(LARGEST_VALUE)).expm1()
         self.register_buffer("centres", even if bounded else self.squashed(spread), persistent=False)
 
@@ -78,7 +78,7 @@ class WorldModel(nn.Module):
         with torch.no_grad():
             self.head.weight.zero_()  # so that a first search is led by nothing
             self.head.bias.zero_()
-            layers[0].weight[:, settings.latent :].normal_(0, 0.5)  # or the action would hardly count
+            nn.init.normal_(layers[0].weight[:, settings.latent :], 0, 0.5)  # or the action would hardly count
 
     def normalised(self, latent: torch.Tensor) -> torch.Tensor:
         """So that a state keeps its size, however many steps follow."""
