@@ -8,6 +8,7 @@ stays the original's, which lets code find the data that lies beside it.
 import ast
 import copy
 import functools
+import glob
 import importlib
 import importlib.util
 import inspect
@@ -203,7 +204,10 @@ def _is_library(name: str) -> bool:
     """A neighbour of the user's file never takes the place of one, which offbook itself may need."""
     if name in sys.stdlib_module_names or name == __name__.split(".")[0]:
         return True
-    spec = PathFinder.find_spec(name, _library_folders(tuple(sys.path)))
+    record = f"{glob.escape(name)}-*.dist-info"  # by which a folder of `pip install --target` is known
+    usual = _library_folders(tuple(sys.path))
+    targets = [folder for folder in sys.path if folder not in usual and any(Path(folder).glob(record))]
+    spec = PathFinder.find_spec(name, usual + targets)
     return spec is not None and spec.origin is not None
 
 

@@ -14,6 +14,7 @@ from ..core.settings import RunSettings
 
 _MOMENTUM = 0.9
 _SMALL = 1 << 16  # weights in a layer, up to which the calls cost more than a second thread would gain
+_EMPTY = np.empty(0, np.float32)
 
 
 def orthogonalised(matrices: torch.Tensor) -> torch.Tensor:
@@ -46,6 +47,11 @@ def _excess(gradients: list[torch.Tensor], most: float) -> torch.Tensor | None:
         return excess
     torch._foreach_div_(gradients, excess)
     return None
+
+
+def _padded(arrays: list[np.ndarray]) -> tuple[np.ndarray, ...]:
+    """With empty ones, to a multiple of eight: Numba compiles anew for each length of tuple."""
+    return *arrays, *(_EMPTY,) * (-len(arrays) % 8)
 
 
 class Adam:
@@ -102,7 +108,7 @@ class Adam:
         from .small_adam import step  # imports Numba
 
         held = self._parameters, self._mean, self._square
-        flat = (tuple(tensor.detach().view(-1).numpy() for tensor in own) for own in held)
+        flat = (_padded([tensor.detach().view(-1).numpy() for tensor in own]) for own in held)
         return partial(step, *flat, self._count.view(1).numpy())
 
     def apply(self, gradients: list[Any]) -> None:
@@ -110,7 +116,7 @@ class Adam:
         settings, parameters = self._settings, self._parameters
         if self._small:
             constants = self.learning_rate, settings.weight_decay, settings.adam_epsilon, settings.max_grad_norm
-            flat = tuple([(held if type(held) is np.ndarray else held.numpy()).ravel() for held in gradients])
+            flat = _padded([(held if type(held) is np.ndarray else held.numpy()).ravel() for held in gradients])
             return self._small_step(flat, *(math.inf if value is None else float(value) for value in constants))
         gradients = list(map(torch.as_tensor, gradients))
         for index, (gradient, parameter) in enumerate(zip(gradients, parameters, strict=True)):

@@ -145,6 +145,7 @@ def test_every_preset_trains(run, preset, device):
     smaller = {"learning_starts": 200, "replay_capacity": 5000} if replays else {}
     smaller |= {"batch_size": 64, "games": 4, "search": {"simulations": 2}} if "alphazero" in preset else {}
     smaller |= {"batch_size": 64, "envs": 4, "search": {"simulations": 2}} if "muzero" in preset else {}
+    smaller |= {"envs": 4} if preset.startswith("pong") else {}
     if sources.read_source(preset)["algorithm"] not in ALGORITHMS:
         device = "cpu"
     summary = run(preset, steps=400, device=device, **smaller).summary

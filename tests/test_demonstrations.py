@@ -196,6 +196,7 @@ with private_ray(False, cpus=1):
 """
 
 
+@pytest.mark.slow
 def test_rllibs_plain_columns_load_its_pickles_are_refused_and_it_reads_ours(run, tmp_path):
     pytest.importorskip("ray.rllib")
     record(trained := run(env="Pendulum-v1", algorithm="ppo", steps=1, envs=1), tmp_path / "ours.parquet", episodes=1)

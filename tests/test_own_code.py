@@ -78,6 +78,14 @@ def project(tmp_path, monkeypatch):
         sys.modules.pop(name, None)
 
 
+def test_a_library_that_pip_put_in_a_target_folder_is_not_taken_for_the_users_code(project, run, tmp_path, monkeypatch):
+    (tmp_path / "target/rules-1.0.dist-info").mkdir(parents=True)
+    (project / "rules.py").rename(tmp_path / "target/rules.py")
+    monkeypatch.syspath_prepend(tmp_path / "target")
+    trained = run(env="world:World", steps=32, **TINY)
+    assert {path.name for path in (trained.path / "code").rglob("*.py")} == {"world.py"}
+
+
 @pytest.mark.parametrize(
     "env", ["world.py:World", "world.py", "world.py:make", "world:make", "world:World-v0", "world.py:World-v0"]
 )

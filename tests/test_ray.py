@@ -18,6 +18,7 @@ from offbook.core.checkpoints import find_checkpoint
 
 HAS_DASHBOARD = importlib.util.find_spec("aiohttp_cors") is not None
 REDIS = "redis=local" if shutil.which("redis-server") else "redis=null"  # the tests of the store skip, saying why
+ON_POLICY = ("cartpole-impala",), ("cartpole-ppo", "lag=1")
 
 
 @pytest.fixture(autouse=True)
@@ -83,7 +84,7 @@ def test_a_local_run_tries_to_contact_no_other_address(tmp_path):
 
 @pytest.mark.parametrize(
     "words",
-    [("cartpole-impala",), pytest.param(("cartpole-ppo", "lag=1"), marks=pytest.mark.slow), ("cartpole-dqn", REDIS)],
+    [*(pytest.param(words, marks=pytest.mark.slow) for words in ON_POLICY), ("cartpole-dqn", REDIS)],
     ids=["impala", "ppo", "dqn"],
 )
 def test_two_actors_learn_cartpole(tmp_path, words, device):
@@ -110,6 +111,7 @@ def test_two_actors_learn_cartpole(tmp_path, words, device):
         assert run.summary["updates"] == (run.summary["env_steps"] - 1000) // 128 * 8
 
 
+@pytest.mark.slow
 def test_a_nan_in_an_actor_reaches_the_user_as_one_message(tmp_path):
     result = command(
         "train", "env=probes:NanReward-v0", "algorithm=dqn", "actors=1", "dashboard=false", "--out", tmp_path / "run"

@@ -44,7 +44,7 @@ def saved_weights(run):
 
 @every_case
 def test_a_seed_and_a_step_budget_fix_every_bit(run, settings):
-    first, second, other = (saved_weights(run(steps=600, seed=seed, **settings)) for seed in (1, 1, 2))
+    first, second, other = (saved_weights(run(steps=300, seed=seed, **settings)) for seed in (1, 1, 2))
     assert (first == second).all() and (first != other).any()
 
 

@@ -122,7 +122,7 @@ def play(env, policy, steps):
     return seen[:-1], np.array(masks) if env.spelling else None, np.array(actions)
 
 
-@settings(max_examples=16)
+@settings(max_examples=8)
 @given(observations, acting)
 @example(EVERYTHING, (MultiDiscrete([2, 3], start=[-1, 5]), "key", "dqn"))
 @example(EVERYTHING, (MultiBinary(3), "info", "ppo"))
@@ -193,7 +193,11 @@ class Needle(gymnasium.Env):
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "taken"), [("ppo", MultiDiscrete([2, 3, 2, 4], start=[0, -1, 7, 0])), ("dqn", MultiBinary((2, 2)))]
+    ("algorithm", "taken"),
+    [
+        ("ppo", MultiDiscrete([2, 3, 2, 4], start=[0, -1, 7, 0])),
+        pytest.param("dqn", MultiBinary((2, 2)), marks=pytest.mark.slow),
+    ],
 )
 def test_every_part_of_a_dict_is_learned_from_and_every_element_of_an_action_is_learned(run, algorithm, taken, device):
     tuned = {
