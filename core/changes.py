@@ -6,7 +6,7 @@ of the plain convolutions, but for rounding.
 """
 
 import functools
-import math
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -19,17 +19,29 @@ from .team import parts_of, shared_out
 _MOST, _MOST_ROUNDED = 0.24, 0.09  # of the patches, above which whole convolutions are quicker; and those in bfloat16
 _WIDEST = 256  # channels. A row of them is one vector in the compiled loops
 _FEWEST = 8  # images for a thread, which has a background of its own to convolve
+_LASTING = 32  # batches, after which a `Scene` looks for its background anew
 
 
 class _Shape(NamedTuple):
     """Of a convolution. The first takes each stride × stride patch of pixels as one cell, so its own stride is 1."""
 
-    side: int
-    stride: int
-    before: tuple[int, int]
-    after: tuple[int, int]
+    taps: int
     channels: int
-    order: np.ndarray  # for each row, column and channel of the kernel, its place among the taps' channels
+    seen_by: np.ndarray  # [cells before, most, 2]: each tap and output cell that see a cell, and after those, -1
+    after: tuple[int, int]
+
+    @property
+    def cells(self) -> int:
+        return self.after[0] * self.after[1]
+
+
+def _shape(channels: int, before: tuple[int, int], side: int, stride: int, after: tuple[int, int]) -> _Shape:
+    seen_by, counts = np.full((*before, (-(-side // stride)) ** 2 + 1, 2), -1, np.int32), np.zeros(before, int)
+    for tap, (down, across) in enumerate(np.ndindex(side, side)):
+        y, x = stride * np.indices(after).reshape(2, -1) + [[down], [across]]
+        seen_by[y, x, counts[y, x]] = np.stack([np.full(len(y), tap), np.arange(len(y))], 1)
+        counts[y, x] += 1
+    return _Shape(side**2, channels, seen_by.reshape(counts.size, -1, 2), after)
 
 
 def _patched(channels: int, rows: int, columns: int, patch: int) -> tuple[np.ndarray, np.ndarray]:
@@ -41,18 +53,18 @@ def _patched(channels: int, rows: int, columns: int, patch: int) -> tuple[np.nda
 @functools.cache
 def _layout(
     image: tuple[int, int, int], channels_last: bool, kernels: tuple[tuple[int, int, int], ...]
-) -> tuple[list[np.ndarray], list[_Shape]]:
-    """Where the elements of an image in memory belong, and the shapes of kernels that are (outputs, side, stride)."""
-    (channels, rows, columns), shapes = image, list[_Shape]()
+) -> tuple[list[np.ndarray], np.ndarray, list[_Shape]]:
+    """For kernels that are (outputs, side, stride): where the elements of an image in memory belong, where the first
+    kernel's rows, columns and channels do among its taps' channels, and the shapes."""
+    (channels, rows, columns), (_, first_side, first_stride), shapes = image, kernels[0], list[_Shape]()
     for outputs, side, stride in kernels:
         patch, after = 1 if shapes else stride, ((rows - side) // stride + 1, (columns - side) // stride + 1)
-        (tap, channel), size = _patched(channels, side, side, patch), channels * patch**2
         before = -(-rows // patch), -(-columns // patch)
-        shapes.append(_Shape(-(-side // patch), stride // patch, before, after, size, (tap * size + channel).ravel()))
+        shapes.append(_shape(channels * patch**2, before, -(-side // patch), stride // patch, after))
         channels, (rows, columns) = outputs, after
-    return [
-        (own if channels_last else own.transpose(2, 0, 1)).ravel() for own in _patched(*image, kernels[0][2])
-    ], shapes
+    belong = [(own if channels_last else own.transpose(2, 0, 1)).ravel() for own in _patched(*image, first_stride)]
+    tap, channel = _patched(image[0], first_side, first_side, first_stride)
+    return belong, (tap * shapes[0].channels + channel).ravel(), shapes
 
 
 class _Tape(NamedTuple):
@@ -64,69 +76,87 @@ class _Tape(NamedTuple):
     sums: np.ndarray
 
 
+def _zeros(*shape: int) -> np.ndarray:
+    """Unlike NumPy's, torch's begin on a cache line, so that no vector lies across two."""
+    return torch.zeros(shape, dtype=torch.float32).numpy()
+
+
 class _Pass:
     """One batch through the layers and back, in as many parts as there are threads."""
 
     def __init__(self, images: torch.Tensor, layers: Sequence[Any], scale: float) -> None:
-        last, self.scale = not images.is_contiguous(), float(scale)
+        self._last, self.scale = not images.is_contiguous(), float(scale)
         self.strides = [layer.stride[0] for layer in layers]
         kernels = tuple((layer.out_channels, layer.kernel_size[0], layer.stride[0]) for layer in layers)
-        self._belong, self._shapes = _layout(tuple(images.shape[1:]), last, kernels)
-        self._images = (images.permute(0, 2, 3, 1) if last else images).contiguous().flatten(1).numpy()
-        first, middle, final = self._images[[0, len(images) // 2, -1]]
-        self._background = np.maximum(np.minimum(first, middle), np.minimum(np.maximum(first, middle), final))
+        self._belong, self._order, self._shapes = _layout(tuple(images.shape[1:]), self._last, kernels)
+        self._images = self._flat(images)
+        self._background = loops.median(*(self._images[at] for at in (0, len(images) // 2, -1)))
         self._parts = parts_of(len(images), _FEWEST)
+
+    def _flat(self, images: torch.Tensor) -> np.ndarray:
+        return (images.permute(0, 2, 3, 1) if self._last else images).contiguous().flatten(1).numpy()
 
     def is_worthwhile(self) -> bool:
         """By the median of a few images, since a game's first frame may be like no other."""
-        sample, (patches, _) = self._images[1 :: -(-len(self._images) // 6)], self._belong
-        changed = sorted(np.count_nonzero(np.bincount(patches[image != self._background])) for image in sample)
-        most = (_MOST_ROUNDED if torch.is_autocast_enabled("cpu") else _MOST) * math.prod(self._shapes[0].before)
-        return not self._background.nbytes % 8 and bool(changed[len(sample) // 2] < most)
+        if self._background.nbytes % 8:
+            return False
+        sample, cells = self._images[1 :: -(-len(self._images) // 6)], len(self._shapes[0].seen_by)
+        changed = sorted(loops.changed_patches(image, self._background, self._belong[0], cells) for image in sample)
+        return changed[len(sample) // 2] < (_MOST_ROUNDED if torch.is_autocast_enabled("cpu") else _MOST) * cells
 
     def forward(self, weights: Sequence[torch.Tensor], biases: Sequence[torch.Tensor]) -> torch.Tensor:
-        self._biases, self._taps = [bias.numpy() for bias in biases], []
-        for weight, shape in zip(weights, self._shapes, strict=True):
-            self._taps.append(taps := np.zeros((shape.side**2, shape.channels, len(weight)), np.float32))
-            taps.reshape(-1, len(weight))[shape.order] = weight.permute(0, 2, 3, 1).flatten(1).numpy().T
-        out = np.empty((len(self._images), *self._shapes[-1].after, len(biases[-1])), np.float32)
-        self._tapes = shared_out(lambda part: self._forward(self._images[part], out[part]), self._parts)
-        return torch.from_numpy(out).permute(0, 3, 1, 2)
+        self._biases = [bias.numpy() for bias in biases]
+        first, *later = (weight.permute(2, 3, 1, 0).contiguous().view(-1, len(weight)).numpy() for weight in weights)
+        self._taps = [_zeros(self._shapes[0].taps * self._shapes[0].channels, first.shape[1]), *later]
+        self._taps[0][self._order] = first
+        out, self._tapes = self._through(self._images, None)
+        return out
 
-    def _forward(self, images: np.ndarray, out: np.ndarray) -> list[_Tape]:
-        size, tapes = self._shapes[0].channels, []
-        places, values = loops.differences(images, self._background, *self._belong, size, np.float32(self.scale))
+    def again(self, images: torch.Tensor) -> torch.Tensor:
+        """Other images, with the weights and the background of `forward`. There is no way back."""
+        return self._through(self._flat(images), self._tapes[0])[0]
+
+    def _through(self, images: np.ndarray, known: list[_Tape] | None) -> tuple[torch.Tensor, list[list[_Tape]]]:
+        out = np.empty((len(images), *self._shapes[-1].after, len(self._biases[-1])), np.float32)
+        tapes = shared_out(lambda part: self._forward(images[part], out[part], known), parts_of(len(images), _FEWEST))
+        return torch.from_numpy(out).permute(0, 3, 1, 2), tapes
+
+    def _forward(self, images: np.ndarray, out: np.ndarray, known: list[_Tape] | None) -> list[_Tape]:
+        """The background's sums are taken from the `known` tapes, if there are any."""
+        shape, scale, tapes = self._shapes[0], np.float32(self.scale), list[_Tape]()
+        cells, size = len(shape.seen_by), shape.channels
+        places, values = loops.differences(images, self._background, *self._belong, cells, size, scale, not known)
         for shape, taps, bias in zip(self._shapes, self._taps, self._biases, strict=True):
-            places, links = loops.reach(places, len(images), shape.side, shape.stride, shape.before, shape.after)
-            sums, inputs = np.zeros((len(places), len(bias)), np.float32), (values, *loops.nonzero(values))
-            loops.add_products(sums, *inputs, taps, links, False, (0,) * len(bias))
-            values = loops.rectify(sums, places, cells := shape.after[0] * shape.after[1], bias)
+            places, links = loops.reach(places, len(images), shape.taps, shape.seen_by, cells := shape.cells)
+            sums, inputs = _zeros(len(places), len(bias)), (values, *loops.nonzero(values))
+            if known:
+                sums[:cells] = known[len(tapes)].sums[:cells]
             tapes.append(_Tape(inputs, links, places, sums))
-        out[:] = values[:cells].reshape(out.shape[1:])
-        out.reshape(-1, len(bias))[places[cells:] - cells] = np.maximum(sums[cells:], 0)
+            loops.add_products(sums, *inputs, taps, links, False, (0,) * len(bias))
+            values = loops.rectify(sums, places, first := cells if known else 0, cells, bias)
+            places = places[first:]
+        loops.spread(out.reshape(-1, cells, len(bias)), sums, tapes[-1].places)
         return tapes
 
     def backward(self, slope: torch.Tensor) -> list[torch.Tensor]:
-        """The gradients of the weights, and then of the biases."""
+        """The gradients of the weights, as [rows × columns × inputs, outputs], and then of the biases."""
         slopes = slope.permute(0, 2, 3, 1).contiguous().flatten(1, 2).numpy()
-        turned = [None, *(np.ascontiguousarray(taps.mT) for taps in self._taps[1:])]
+        later = zip(self._taps[1:], self._shapes[1:], strict=True)
+        turned = [None, *(np.ascontiguousarray(own.reshape(shape.taps, shape.channels, -1).mT) for own, shape in later)]
         work = list(zip(self._parts, self._tapes, strict=True))
         found = shared_out(lambda own: self._backward(slopes[own[0]], own[1], turned), work)
-        return [torch.from_numpy(functools.reduce(np.add, parts)) for parts in zip(*found, strict=True)]
+        first, *others = (functools.reduce(np.add, parts) for parts in zip(*found, strict=True))
+        return list(map(torch.from_numpy, [first.take(self._order, 0), *others]))
 
     def _backward(self, whole: np.ndarray, tapes: list[_Tape], turned: list[Any]) -> list[np.ndarray]:
-        _, cells, width = whole.shape
-        slopes = np.concatenate([whole.sum(0), whole.reshape(-1, width).take(tapes[-1].places[cells:] - cells, 0)])
+        loops.gather(slopes := _zeros(*tapes[-1].sums.shape), whole, tapes[-1].places)
         weights, biases = list[np.ndarray](), list[np.ndarray]()
         for shape, tape, taps in reversed(list(zip(self._shapes, tapes, turned, strict=True))):
-            cells, width = shape.after[0] * shape.after[1], slopes.shape[1]
-            loops.unrectify(slopes, tape.sums, tape.places, cells)
-            gradient = np.zeros((shape.side**2 * shape.channels, width), np.float32)
+            biases.insert(0, loops.unrectify(slopes, tape.sums, tape.places, shape.cells))
+            weights.insert(0, gradient := _zeros(shape.taps * shape.channels, width := slopes.shape[1]))
             loops.add_outer_products(gradient, *tape.inputs, slopes, tape.links, (0,) * width)
-            weights.insert(0, np.ascontiguousarray(gradient.take(shape.order, 0).T))
-            biases.insert(0, slopes[:cells].sum(0))
             if taps is not None:
-                below = np.zeros_like(tape.inputs[0])
+                below = _zeros(*tape.inputs[0].shape)
                 loops.add_products(below, slopes, *loops.nonzero(slopes), taps, tape.links, True, (0,) * shape.channels)
                 slopes = below
         return weights + biases
@@ -152,10 +182,17 @@ class _Convolved(torch.autograd.Function):
             found = iter(torch.autograd.grad(x, wanted, slopes, create_graph=True))
             return None, None, *(next(found) if own.requires_grad else None for own in parameters)
         gradients = (
-            flat.view(len(own), *own.shape[2:], -1).permute(0, 3, 1, 2) if own.ndim > 1 else flat
+            flat.view(*own.shape[2:], -1, len(own)).permute(3, 2, 0, 1) if own.ndim > 1 else flat
             for flat, own in zip(context.own.backward(slopes[0]), parameters, strict=True)
         )
         return None, None, *gradients
+
+
+def _worthwhile_pass(images: torch.Tensor, layers: Sequence[Any], scale: float) -> _Pass | None:
+    plain = images.dtype in (torch.uint8, torch.float32) and not images.requires_grad
+    if not plain or max(layer.out_channels for layer in layers) > _WIDEST:
+        return None
+    return own if (own := _Pass(images, layers, scale)).is_worthwhile() else None
 
 
 def convolved(images: torch.Tensor, layers: Sequence[Any], scale: float) -> torch.Tensor | None:
@@ -163,10 +200,21 @@ def convolved(images: torch.Tensor, layers: Sequence[Any], scale: float) -> torc
 
     The images are [batch, channels, rows, columns], with channels first or last in memory.
     """
-    plain = images.dtype in (torch.uint8, torch.float32) and not images.requires_grad
-    if not plain or max(layer.out_channels for layer in layers) > _WIDEST:
+    if len(images) < _FEWEST or (own := _worthwhile_pass(images, layers, scale)) is None:
         return None
-    if not (own := _Pass(images, layers, scale)).is_worthwhile():
-        return None
-    parameters = [layer.weight for layer in layers] + [layer.bias for layer in layers]
-    return _Convolved.apply(own, images, *parameters)
+    return _Convolved.apply(own, images, *(layer.weight for layer in layers), *(layer.bias for layer in layers))
+
+
+class Scene:
+    """`convolved`, for weights that stay as they are and need no gradient. One background serves many batches."""
+
+    def __init__(self) -> None:
+        self._own: _Pass | None = None
+        self._calls = itertools.count()
+
+    def __call__(self, images: torch.Tensor, layers: Sequence[Any], scale: float) -> torch.Tensor | None:
+        if next(self._calls) % _LASTING:
+            return None if self._own is None else self._own.again(images)
+        self._own = _worthwhile_pass(images, layers, scale)
+        weights, biases = [layer.weight for layer in layers], [layer.bias for layer in layers]
+        return None if self._own is None else self._own.forward(weights, biases)

@@ -15,7 +15,7 @@ from .layers import Layer
 from .networks import Architecture, Network
 from .packing import load_weights
 from .settings import Precision
-from .trunks import Normed
+from .trunks import Normed, Stem
 from .winograd import LARGEST_SIDE
 
 _FEW_FRAMES = 32
@@ -28,7 +28,7 @@ class Inference:
     ) -> None:
         """`copies` is the size of the batches that it will be given again and again."""
         with torch.random.fork_rng(devices=[]):  # the initial weights are never used: leave the caller's stream alone
-            self.network = Network(architecture).place(device, precision).eval().requires_grad_(False)
+            self.network = Network(architecture).place(device, precision, learns=False).eval().requires_grad_(False)
         self._device, self.state_size = device, architecture.state_size
         self._forward: Any = self.network.graphed(self.network) if device.type == "cuda" else self.network
         self._model_step = self.network.graphed(self.network.model.step) if architecture.model else None
@@ -57,6 +57,15 @@ class Inference:
             self._forward = _streamlined(self.network)
         elif self._device.type == "cpu" and self.network.in_bfloat16 and not self.network.architecture.network.trunk:
             self._round_weights()
+        if self._device.type == "cpu" and self._copies > 1 and isinstance(next(iter(self.network.trunk)), Stem):
+            self._settle()
+
+    def _settle(self) -> None:
+        for layer in self.network.trunk:
+            if isinstance(layer, Stem):
+                layer.settle()
+            elif isinstance(layer, Layer):
+                layer.settle(self._copies)
 
     def _round_weights(self) -> None:
         """For good: autocast would do it again at every call, which takes as long as a small batch does."""

@@ -96,11 +96,20 @@ class Layer(nn.Linear):
         super().__init__(inputs, outputs)
         self.activation = activation
         self.in_bfloat16 = False  # for large products. What it takes and gives stays float32
+        self._packed: torch.Tensor | None = None
+
+    def settle(self, batch: int) -> None:
+        """Its weights need no gradient, and stay as they are until this is called again."""
+        known = _ONEDNN and (self.weight.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
+        if known and self.activation == "relu" and self.weight.numel() >= _LARGE_PRODUCT // 4:
+            self._packed = torch.ops.mkldnn._reorder_linear_weight(self.weight, batch)  # or each call would
 
     def forward(self, x: torch.Tensor, fixed: bool = False) -> torch.Tensor:
         """With `fixed`, no gradient is worked out for its own weights."""
         weight, bias = (self.weight.detach(), self.bias.detach()) if fixed else (self.weight, self.bias)
         kind = self.activation
+        if self._packed is not None:
+            return torch.ops.mkldnn._linear_pointwise(x.to(weight.dtype), self._packed, bias, "relu", [], "")
         if (
             self.in_bfloat16
             and kind == "relu"

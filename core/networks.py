@@ -20,7 +20,7 @@ from .own_trunk import OwnTrunk
 from .settings import Frozen, NetworkSettings, Precision
 from .spaces import Observations, Spaces
 from .tiled import TiledModule
-from .trunks import build_trunk
+from .trunks import Stem, build_trunk
 from .world_model import ModelSettings, WorldModel
 
 ILLEGAL = -1e9  # the logit of a masked action; -inf would make entropies and cross-entropies 0 × -inf
@@ -158,7 +158,7 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return self.value_scale.device
 
-    def place(self, device: torch.device, precision: Precision) -> "Network":
+    def place(self, device: torch.device, precision: Precision, learns: bool = True) -> "Network":
         """Moves the network. If the precision and the device allow it, convolutional trunks run in bfloat16.
 
         On a CPU that has it natively, so do the wide layers of an `actor-q` head.
@@ -173,7 +173,10 @@ class Network(nn.Module):
         if self.architecture.head == "actor-q" and device.type == "cpu":
             for layer in (layer for layer in self.modules() if isinstance(layer, Layer)):
                 layer.in_bfloat16 = precision != "float32" and uses_bfloat16(device, "auto")
-        return self.to(device=device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(device=device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        for stem in (stem for stem in self.modules() if isinstance(stem, Stem) and learns and device.type == "cpu"):
+            stem.lay_out_for_changes()
+        return self
 
     def graphed(self, function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
         """`devices.Graphed`, unless sequences vary in shape, or the user's code may do what a graph cannot record.

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from llvmlite.binding import get_host_cpu_features
 from numba import types
@@ -11,6 +12,7 @@ from numba.extending import intrinsic
 
 LANES = 16 if get_host_cpu_features().get("avx512f") else 8  # float32 in a register
 TILE = (0,) * 2 * LANES  # a width for `add_tile`, of which six rows fill the registers
+BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, stable=True).astype(np.int32)  # a byte's 1s come first
 _ROW = ir.VectorType(ir.FloatType(), LANES)
 
 
@@ -25,10 +27,14 @@ def _row(context: Any, builder: Any, kind: Any, held: Any, row: int) -> Any:
     return builder.bitcast(_place(context, builder, kind[0], array, index), _ROW.as_pointer())
 
 
+def _repeated(builder: Any, number: Any, vector: Any) -> Any:
+    first = builder.insert_element(vector(None), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), vector.count)(None))
+
+
 def _in_every_lane(builder: Any, pointer: Any, vector: Any) -> Any:
     builder.fence("acq_rel", "singlethread")  # it is no instruction, and stops early loads from spilling the sums
-    first = builder.insert_element(vector(None), builder.load(pointer), ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), vector.count)(None))
+    return _repeated(builder, builder.load(pointer), vector)
 
 
 def _plus_product(builder: Any, total: Any, left: Any, right: Any) -> Any:
@@ -110,3 +116,26 @@ def turn(_: Any, out: Any, source: Any) -> Any:
             builder.store(turned, _row(context, builder, out, given[0], row), align=4)
 
     return types.void(out, source), build
+
+
+@intrinsic
+def list_nonzero(_: Any, out: Any, source: Any, first: Any, bits: Any) -> Any:
+    """Of eight float32, writes `first` + the place of each that is not 0, and returns how many those are.
+
+    `out` and `source` are (array, start), and `bits` is `BITS`. Eight int32 are overwritten. No index is checked.
+    """
+    floats, whole = ir.VectorType(ir.FloatType(), 8), ir.VectorType(ir.IntType(32), 8)
+
+    def build(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        def eight(vector: Any, *where: Any) -> Any:
+            return builder.bitcast(_place(context, builder, *where), vector.as_pointer())
+
+        numbers = builder.load(eight(floats, source[0], *cgutils.unpack_tuple(builder, given[1])), align=4)
+        mask = builder.bitcast(builder.fcmp_unordered("!=", numbers, floats(None)), ir.IntType(8))
+        mask = builder.zext(mask, ir.IntType(64))
+        places = builder.load(eight(whole, bits, given[3], builder.mul(mask, mask.type(8))), align=4)
+        places = builder.add(places, _repeated(builder, context.cast(builder, given[2], first, types.int32), whole))
+        builder.store(places, eight(whole, out[0], *cgutils.unpack_tuple(builder, given[0])), align=4)
+        return builder.ctpop(mask)
+
+    return types.uint64(out, source, first, bits), build

@@ -16,7 +16,7 @@ from .spaces import Array, Observations
 from .winograd import Convolution
 
 IMAGE_FEATURES = 256  # for each image among other parts
-_FEWEST_ALIKE = 8  # stacks, among which a background is worth finding
+_FEWEST_ALIKE = 3  # stacks, among which a background is worth finding
 
 
 class Vector(nn.Module):
@@ -81,6 +81,18 @@ class Stem(nn.Module):
     def __init__(self, planes: Planes, layers: Sequence[nn.Module]) -> None:
         super().__init__()
         self.planes, self.layers = planes, nn.ModuleList(layers)
+        self._scene: Any = None
+
+    def lay_out_for_changes(self) -> None:
+        """The weights get their outputs last in memory, as `changes.py` reads them."""
+        for layer in cast(list[Any], self.layers):
+            layer.weight.data = layer.weight.permute(2, 3, 1, 0).contiguous().permute(3, 2, 0, 1)
+
+    def settle(self) -> None:
+        """Its weights need no gradient, and stay as they are until this is called again."""
+        from .changes import Scene  # imports Numba
+
+        self._scene = Scene()
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         first, *later = layers = list(cast(list[Any], self.layers))
@@ -88,7 +100,7 @@ class Stem(nn.Module):
         if own and len(x) >= _FEWEST_ALIKE:
             from .changes import convolved  # imports Numba
 
-            if (found := convolved(x, layers, self.planes.scale)) is not None:
+            if (found := (self._scene or convolved)(x, layers, self.planes.scale)) is not None:
                 return found
         folds = own and torch.is_autocast_enabled("cpu") and x.dtype == torch.uint8
         folds = folds and first.stride[0] == math.gcd(4, *first.kernel_size, *x.shape[2:]) == 4

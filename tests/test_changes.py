@@ -4,7 +4,9 @@ import threading
 import pytest
 import torch
 
+from offbook.core import changes, layers
 from offbook.core.devices import CPU, threads
+from offbook.core.inference import Inference
 from offbook.core.networks import Architecture, Network
 from offbook.core.settings import NetworkSettings
 from offbook.core.spaces import Actions, Observations, Spaces
@@ -85,6 +87,30 @@ def test_a_frozen_layer_and_a_very_wide_one_have_their_gradients():
         last, outputs = stem.layers[-1].weight, (stem(frames), plainly(stem, frames))
         found = (torch.autograd.grad(y.mean(), last, create_graph=True) for y in outputs)
         torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 2e-5), ("bfloat16", 2e-2)])
+def test_an_actor_keeps_its_background_and_follows_new_scenes_and_new_weights(precision, tolerance, monkeypatch):
+    spaces = Spaces(
+        observations=Observations(shape=(3, 32, 43), dtype="uint8", stacked=True), actions=Actions(choices=(3,))
+    )
+    settings = NetworkSettings(kind="cnn", convolutions=NATURE[:2], hidden=(8192,))
+    architecture, kept, again = Architecture(spaces=spaces, network=settings, head="q"), [], changes._Pass.again
+    monkeypatch.setattr(changes._Pass, "again", lambda *given: (kept.append(1), again(*given))[1])
+    torch.manual_seed(0)
+    actor = Inference(architecture, CPU, precision, copies=4)
+    for network in (Network(architecture), Network(architecture)):
+        actor.load(network.state_dict())
+        assert actor.network.trunk[-1]._packed is not None or not layers._ONEDNN or precision == "bfloat16"
+        for call in range(70):
+            if call in (0, 20):
+                scene = torch.randint(256, spaces.observations.shape, dtype=torch.uint8)
+            noise = torch.randint(256, (19 if call % 7 == 1 else 4, *scene.shape), dtype=torch.uint8)
+            frames = noise.where(torch.rand(noise.shape) < (1 if call >= 60 else 0.0005), scene)
+            plain = network.head(network.trunk[1:](plainly(network.trunk[0], frames))).detach()
+            ours = torch.from_numpy(actor(frames.numpy()))
+            torch.testing.assert_close(ours, plain, atol=tolerance / 10, rtol=tolerance)
+    assert len(kept) == 2 * 62  # it looks anew at calls 0 and 32, and at 64 finds no background
 
 
 def test_ctrl_c_waits_until_every_part_is_done():
