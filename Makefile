@@ -2,8 +2,9 @@ PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 RUN := runs/connect4-$(shell date +%Y%m%d-%H%M%S)
 LAYERS := core envs actors learner cluster cli configs
+INSTALL := $(BIN)/pip install
 
-.PHONY: run test lint docs compare
+.PHONY: run test test-all lint docs compare
 
 run: .venv/installed
 	$(BIN)/offbook train connect4-alphazero stop.seconds=120 --out $(RUN)
@@ -11,6 +12,9 @@ run: .venv/installed
 
 test: .venv/installed
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-all: .venv/installed
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m ''
 
 # mypy finds a package by its folder's name, so it is shown a link called offbook.
 lint: .venv/installed
@@ -30,5 +34,5 @@ compare: .venv/installed
 	@command -v $(PYTHON) >/dev/null || { echo "There is no $(PYTHON). Name it: make PYTHON=/path/to/python"; exit 2; }
 	$(PYTHON) -m venv .venv
 	@echo "Installing into .venv. The first time, this takes a few minutes."
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(INSTALL) --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@

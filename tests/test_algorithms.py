@@ -50,6 +50,7 @@ def on(name, probe):
     return CASES[name] | {"env": f"probes:{probe}-v0", "env_args": {"continuous": True} if name in BOXES else {}}
 
 
+@pytest.mark.slow
 @every
 def test_a_time_limit_is_no_ending(run, name, device):
     policy = load_policy(run(**on(name, "CutAtFive"), gamma=0.8, steps=5000, device=device))
@@ -69,6 +70,7 @@ def test_it_learns_to_act_on_what_it_sees_in_the_environments_units(run, name, d
     assert evaluate(trained, episodes=20)["mean"] == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["td3", "sac", "muzero"])
 @pytest.mark.parametrize(("probe", "scale"), [("MatchLarge", 1000), ("MatchSmall", 0.001)])
 def test_replayed_rewards_of_any_scale_are_learned_from_and_valued_in_their_own_units(run, name, probe, scale):

@@ -110,6 +110,7 @@ def test_a_learner_restored_in_any_stage_makes_the_updates_that_the_original_doe
     assert_array_equal(weights_of(restored.network), weights_of(original.network))
 
 
+@pytest.mark.slow
 def test_go_is_resumed_without_its_records_and_bad_ones_are_counted(run, tmp_path, caplog):
     board = {"env": "go", "env_args": {"size": 5, "komi": 0.5}}
     arena("random", "random", games=4, record=tmp_path / "games/good.sgf", **board)

@@ -113,6 +113,7 @@ def rate_at(learner, seconds):
     return learner.metrics()
 
 
+@pytest.mark.slow
 def test_the_rating_rises_with_training_outlasts_a_checkpoint_and_leaves_the_weights_alone(monkeypatch):
     monkeypatch.setattr(ladder, "_FEWEST", 128)
     settings = {"env": "connect4", "algorithm": "alphazero", "search": {"simulations": 2}, "learning_starts": 256}
@@ -157,6 +158,7 @@ class Drawn:
         return [state]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("env", "promoted"), [("tictactoe", True), (Drawn, False)])
 def test_gating_gives_self_play_a_network_only_when_it_has_won_and_draws_are_no_wins(env, promoted):
     small = {"games": 32, "batch_size": 32, "learning_starts": 32, "search": {"simulations": 2}}

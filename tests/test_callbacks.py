@@ -97,6 +97,7 @@ def train_with_a_restore(run, tracker):
     return resume(trained, stop={"env_steps": 128}, learning_rate=0.5, evaluation={"every_steps": 32, "episodes": 1})
 
 
+@pytest.mark.slow
 def test_mlflow_gets_one_run_across_restarts_with_each_step_once(run, tmp_path, caplog):
     uri = f"sqlite:///{tmp_path}/mlflow.db"
     trained = train_with_a_restore(run, {"mlflow": {"uri": uri, "experiment": "poles"}})
@@ -132,6 +133,7 @@ def test_wandb_gets_one_run_across_restarts_with_each_step_once(run, tmp_path, m
     assert steps == sorted(set(steps)) and {32, 96, 128} <= set(steps)
 
 
+@pytest.mark.slow
 def test_a_server_that_never_answers_holds_up_nothing_and_the_rows_are_sent_later(run, tmp_path, monkeypatch, caplog):
     asked, rows_meanwhile = threading.Event(), []
 

@@ -81,8 +81,11 @@ def briefly(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(
     "page",
-    [p for p in PAGES if "```sh" in p.read_text("utf-8") + "```sh" * (p.stem == "runs") and p.stem != "tutorial"],
-    ids=lambda p: p.stem,
+    [
+        pytest.param(page, id=page.stem, marks=[] if page.stem == "README" else pytest.mark.slow)
+        for page in PAGES
+        if ("```sh" in page.read_text("utf-8") or page.stem == "runs") and page.stem != "tutorial"
+    ],
 )
 def test_every_other_example_runs(page, briefly):
     count = 0

@@ -129,6 +129,7 @@ print(json.dumps(returns))
 """
 
 
+@pytest.mark.slow
 def test_rllib_loads_the_module_and_its_evaluation_takes_the_policys_own_actions(run, tmp_path, monkeypatch):
     runs = {}
     for name, (algorithm, *spaces) in CASES.items():

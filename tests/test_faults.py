@@ -36,10 +36,7 @@ RUNS = {
     "alphazero": ["tictactoe-alphazero", "games=32", "learning_starts=100"],
 }
 EVERY = list(itertools.product(TITLES, SIGNALS))
-QUICK = [
-    ("ppo", "redis=null", [("actor", "freeze"), ("store", "kill")]),
-    ("dqn", REDIS, [("store", "kill"), ("actor", "kill"), ("learner", "kill")]),
-]
+QUICK = [("ppo", "redis=null", [("actor", "freeze"), ("store", "kill"), ("learner", "kill")])]
 WHOLE = [pytest.param(name, store, EVERY, marks=pytest.mark.slow) for name in RUNS for store in ("redis=null", REDIS)]
 
 
@@ -117,6 +114,7 @@ def test_a_run_is_scaled_while_it_starts_and_says_so_when_ray_itself_dies(tmp_pa
     assert driver.returncode == 1 and "raylet has died" in errors and "Traceback" not in errors, errors
 
 
+@pytest.mark.slow
 def test_a_run_is_scaled_up_and_down_with_its_simulators_closed_and_a_closed_terminal_checkpoints_it(tmp_path):
     run, (screen, terminal) = Run(tmp_path / "run"), pty.openpty()
     words = "env=probes:Locking", "algorithm=ppo", "envs=6", "rollout=16", "actors=1", "dashboard=false"
@@ -152,6 +150,7 @@ def test_a_run_is_scaled_up_and_down_with_its_simulators_closed_and_a_closed_ter
         scale(run, 2)
 
 
+@pytest.mark.slow
 def test_a_hung_environment_is_replaced_one_that_prints_is_cut_off_and_one_that_keeps_raising_stops_the_run(tmp_path):
     words = "env=probes:Unwell", "algorithm=dqn", "envs=2", "actors=1", "dashboard=false", "learning_starts=0"
     result = command("train", *words, "faults={hang_seconds: 2, restarts: 2}", "--out", tmp_path / "run")
@@ -271,6 +270,7 @@ def test_a_full_disk_stops_the_run_wherever_it_strikes_and_the_last_checkpoint_g
     assert json.loads(output) == [[True] * 6, True, []]
 
 
+@pytest.mark.slow
 def test_disk_use_levels_off_over_200_checkpoints(run):
     sizes = []
 
@@ -291,7 +291,8 @@ def test_disk_use_levels_off_over_200_checkpoints(run):
     assert len(sizes) == 200 and max(sizes[100:]) < 1.3 * max(sizes[:50])
 
 
-@pytest.mark.parametrize("name", ["dqn", pytest.param("alphazero", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["dqn", "alphazero"])
 def test_memory_is_flat_while_twenty_times_the_replay_goes_through(run, name):
     used = {}
 

@@ -29,6 +29,7 @@ def probabilities(run, observation):
     return torch.tensor(load_policy(run).network(np.array([observation]))[0, :-1]).softmax(0).numpy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("baseline", ["none", "mean", "value"])
 def test_reinforce_goes_right_with_probability_0_59_in_the_short_corridor(run, baseline):
     settings = {"envs": 32, "rollout": 64, "gamma": 1, "learning_rate": 0.01, "max_grad_norm": None} | LINEAR
@@ -190,6 +191,7 @@ class Cue(gymnasium.Env):
         return 2, float(self.steps == 5 and action == self.cue), self.steps == 5, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", ["lstm", "gru", None])
 def test_only_a_recurrent_policy_remembers_a_cue(run, memory):
     trained = run(

@@ -138,6 +138,7 @@ def test_a_game_for_one_is_learned_and_compared_by_its_score(run):
     assert result["wins"] > 15 and not result["losses"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "position", "legal"),
     [("othello", "F5d6", "c3"), ("go9", "e5 pass", "D4"), ("chess", "e4 e5", "Nf3"), ("shogi", "7g7f", "3c3d")],

@@ -4,6 +4,7 @@ import re
 import signal
 from contextlib import contextmanager
 
+import pytest
 import requests
 from own_games import Boxes
 from playwright.sync_api import expect
@@ -61,6 +62,7 @@ def test_connect_four_is_played_by_clicks_with_either_colour_undone_and_lost(bro
         expect(status).to_have_text("offbook played 1. offbook wins.")
 
 
+@pytest.mark.slow
 def test_the_keyboard_alone_plays_hides_the_search_and_undoes_and_the_strength_is_sent(browser, tictactoe):
     with playing(browser, tictactoe) as page:
         for key in ("Tab", "ArrowRight", "ArrowDown", "Enter"):

@@ -181,6 +181,7 @@ def test_the_log_outlasts_a_torn_line_and_the_last_answer_for_a_pair_counts(tmp_
         Answers(tmp_path).news()
 
 
+@pytest.mark.slow
 def test_a_person_labels_by_keyboard_the_run_is_killed_and_resumed_and_has_every_answer(browser, tmp_path, run):
     out, words = tmp_path / "run", ["env=dyna-maze", "algorithm=ppo", "reward=preferences", "envs=2", "epochs=1"]
     words += ["preferences.updates=5", "preferences.clip_steps=5", "actors=1", "dashboard=false", "device=cpu"]

@@ -50,6 +50,7 @@ def write(folder, **files):
     return folder
 
 
+@pytest.mark.slow
 def test_actors_and_the_learner_use_the_runs_copy_though_the_files_are_gone_before_they_start(tmp_path):
     project = write(tmp_path / "project", **{"net.py": TRUNK, "my_ppo.py": edited_ppo()})
     words = ["env=project/world.py:World", "algorithm=project/my_ppo.py", "network.trunk=project/net.py:Trunk"]
@@ -103,6 +104,7 @@ def test_a_class_from_a_notebook_trains_on_ray_actors(tmp_path):
     assert notebook.cells[-1].outputs[0].text == "15.0 15.0 15.0 True\n"
 
 
+@pytest.mark.slow
 def test_a_scripts_class_is_found_again_by_the_command_line_only_if_the_script_is_guarded(tmp_path):
     call = "train(env=World, algorithm='ppo', actors=0, rollout=4, stop={'env_steps': 1}, out=__file__[:-3])"
     head = WORLD + "from offbook.cluster import train\n"

@@ -48,6 +48,7 @@ def test_a_seed_and_a_step_budget_fix_every_bit(run, settings):
     assert (first == second).all() and (first != other).any()
 
 
+@pytest.mark.slow
 @every_case
 def test_a_runs_config_repeats_it(run, settings, tmp_path):
     first = run(steps=300, seed=3, **settings)

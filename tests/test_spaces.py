@@ -122,6 +122,7 @@ def play(env, policy, steps):
     return seen[:-1], np.array(masks) if env.spelling else None, np.array(actions)
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(observations, acting)
 @example(EVERYTHING, (MultiDiscrete([2, 3], start=[-1, 5]), "key", "dqn"))

@@ -25,6 +25,7 @@ def steps_to_the_goal(task, policy):
     return -textbook_model(task).start @ tabular.evaluate_policy(textbook_model(task), policy)
 
 
+@pytest.mark.slow
 def test_the_figures_show_what_the_books_do(drawn):
     """They are one test, so that they are made once, however the tests are shared out."""
     found, files = drawn
