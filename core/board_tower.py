@@ -9,9 +9,9 @@ from functools import cache
 
 import numpy as np
 import torch
-from numba import njit
 from torch import nn
 
+from .compiling import in_place, inlined
 from .team import parts_of, shared_out
 from .tiles import LANES, TILE, add_tile, mix
 from .winograd import transforms
@@ -19,7 +19,6 @@ from .winograd import transforms
 _GROUP = 12  # boards that share one reading of the weights
 
 Matrix = tuple[np.ndarray, tuple[tuple[int, ...], ...]]  # as `mix` takes it
-_compiled = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 
 
 def _matrix(tensor: torch.Tensor) -> Matrix:
@@ -30,7 +29,7 @@ def _padded(tensor: torch.Tensor, lanes: int) -> torch.Tensor:
     return nn.functional.pad(tensor, (0, -tensor.shape[-1] % lanes)).contiguous()
 
 
-@njit(_nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+@inlined
 def _transform(matrices: tuple[Matrix, Matrix], source: tuple, halfway: np.ndarray, target: tuple) -> None:
     """target = down @ source @ across.T, for `LANES` channels of a board. Each is (array, start, a cell's stride)."""
     (down, across), (cells, start, stride), (out, to, step) = matrices, source, target
@@ -41,7 +40,7 @@ def _transform(matrices: tuple[Matrix, Matrix], source: tuple, halfway: np.ndarr
         mix((out, to + row * len(across[1]) * step, step), across, (halfway, row * columns * LANES, LANES))
 
 
-@_compiled
+@in_place
 def _multiply(
     spread: np.ndarray, room: int, weights: np.ndarray, product: np.ndarray, boards: int, steps: np.ndarray
 ) -> None:
@@ -69,7 +68,7 @@ def _multiply(
                 add_tile(product, six, (spread, 1), (weights, (point * width + column) * inputs, tile), steps, TILE)
 
 
-@_compiled
+@in_place
 def _convolve(
     source: np.ndarray,
     target: np.ndarray,

@@ -1,17 +1,15 @@
 """The compiled loops of `changes.py`. A cell's place is image × cells + cell, and image 0 is the background."""
 
 import numpy as np
-from numba import njit
 
+from .compiling import compiled, in_place
 from .tiles import BITS, add_tile, list_nonzero
 
-_allocating = njit(cache=True, nogil=True, error_model="numpy")
-_in_place = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 _BLOCK = 512
 _ONCE, _ZERO = np.zeros(1, np.int32), np.float32(0)
 
 
-@_allocating
+@compiled
 def median(first: np.ndarray, second: np.ndarray, third: np.ndarray) -> np.ndarray:
     out = np.empty_like(first)
     for at in range(len(out)):
@@ -19,7 +17,7 @@ def median(first: np.ndarray, second: np.ndarray, third: np.ndarray) -> np.ndarr
     return out
 
 
-@_allocating
+@compiled
 def changed_patches(image: np.ndarray, background: np.ndarray, patches: np.ndarray, cells: int) -> int:
     """How many `differences` would find."""
     words, usual, changed, count = image.view(np.uint64), background.view(np.uint64), np.zeros(cells, np.int32), 0
@@ -32,7 +30,7 @@ def changed_patches(image: np.ndarray, background: np.ndarray, patches: np.ndarr
     return count
 
 
-@_allocating
+@compiled
 def differences(
     images: np.ndarray,
     background: np.ndarray,
@@ -73,7 +71,7 @@ def differences(
     return places[begin:count], values[begin:count]
 
 
-@_allocating
+@compiled
 def reach(places: np.ndarray, images: int, taps: int, seen_by: np.ndarray, cells: int) -> tuple[np.ndarray, np.ndarray]:
     """The places of a convolution's outputs that see one of `places`, and links [n, 3]: a tap, an input, an output.
 
@@ -104,7 +102,7 @@ def reach(places: np.ndarray, images: int, taps: int, seen_by: np.ndarray, cells
     return reached[:count], links[:linked]
 
 
-@_allocating
+@compiled
 def nonzero(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The channels that are not 0, row after row, and where each row's begin."""
     channels, starts, count = np.empty(values.size + 8, np.int32), np.zeros(len(values) + 1, np.int64), np.uint64(0)
@@ -119,7 +117,7 @@ def nonzero(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return channels, starts
 
 
-@_in_place
+@in_place
 def add_products(
     out: np.ndarray,
     values: np.ndarray,
@@ -138,7 +136,7 @@ def add_products(
         add_tile(out, ((to * len(width), of * size),), (values, 1), matrix, steps, width)
 
 
-@_in_place
+@in_place
 def add_outer_products(
     out: np.ndarray,
     values: np.ndarray,
@@ -157,7 +155,7 @@ def add_outer_products(
             add_tile(out, (row,), (values, 0), (slopes, to * len(width), 0), _ONCE, width)
 
 
-@_allocating
+@compiled
 def rectify(sums: np.ndarray, places: np.ndarray, first: int, cells: int, bias: np.ndarray) -> np.ndarray:
     """Completes the sums from row `first` on, in place, and returns their values for the next layer."""
     values = np.empty_like(sums)
@@ -170,7 +168,7 @@ def rectify(sums: np.ndarray, places: np.ndarray, first: int, cells: int, bias: 
     return values[first:]
 
 
-@_allocating
+@compiled
 def spread(out: np.ndarray, sums: np.ndarray, places: np.ndarray) -> None:
     """The last layer's sums, rectified, into [images, cells, channels]."""
     images, cells, width = out.shape
@@ -184,7 +182,7 @@ def spread(out: np.ndarray, sums: np.ndarray, places: np.ndarray) -> None:
             out[image, cell, channel] = np.maximum(sums[row, channel], _ZERO)
 
 
-@_allocating
+@compiled
 def gather(slopes: np.ndarray, whole: np.ndarray, places: np.ndarray) -> None:
     """From the slopes by `spread`'s output to those by `rectify`'s values, which begin as 0."""
     images, cells, width = whole.shape
@@ -198,7 +196,7 @@ def gather(slopes: np.ndarray, whole: np.ndarray, places: np.ndarray) -> None:
             slopes[row, channel] = whole[image, cell, channel]
 
 
-@_allocating
+@compiled
 def unrectify(slopes: np.ndarray, sums: np.ndarray, places: np.ndarray, cells: int) -> np.ndarray:
     """From the slopes by `rectify`'s values to those by the sums that it was given, in place. Returns the bias's."""
     for cell in range(cells):

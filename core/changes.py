@@ -76,6 +76,9 @@ class _Tape(NamedTuple):
     sums: np.ndarray
 
 
+_Part = tuple[slice, list[_Tape]]  # of a batch, with a tape for each layer
+
+
 def _zeros(*shape: int) -> np.ndarray:
     """Unlike NumPy's, torch's begin on a cache line, so that no vector lies across two."""
     return torch.zeros(shape, dtype=torch.float32).numpy()
@@ -91,7 +94,6 @@ class _Pass:
         self._belong, self._order, self._shapes = _layout(tuple(images.shape[1:]), self._last, kernels)
         self._images = self._flat(images)
         self._background = loops.median(*(self._images[at] for at in (0, len(images) // 2, -1)))
-        self._parts = parts_of(len(images), _FEWEST)
 
     def _flat(self, images: torch.Tensor) -> np.ndarray:
         return (images.permute(0, 2, 3, 1) if self._last else images).contiguous().flatten(1).numpy()
@@ -104,7 +106,8 @@ class _Pass:
         changed = sorted(loops.changed_patches(image, self._background, self._belong[0], cells) for image in sample)
         return changed[len(sample) // 2] < (_MOST_ROUNDED if torch.is_autocast_enabled("cpu") else _MOST) * cells
 
-    def forward(self, weights: Sequence[torch.Tensor], biases: Sequence[torch.Tensor]) -> torch.Tensor:
+    def forward(self, parameters: Sequence[torch.Tensor]) -> torch.Tensor:
+        weights, biases = parameters[: len(self._shapes)], parameters[len(self._shapes) :]
         self._biases = [bias.numpy() for bias in biases]
         first, *later = (weight.permute(2, 3, 1, 0).contiguous().view(-1, len(weight)).numpy() for weight in weights)
         self._taps = [_zeros(self._shapes[0].taps * self._shapes[0].channels, first.shape[1]), *later]
@@ -114,11 +117,12 @@ class _Pass:
 
     def again(self, images: torch.Tensor) -> torch.Tensor:
         """Other images, with the weights and the background of `forward`. There is no way back."""
-        return self._through(self._flat(images), self._tapes[0])[0]
+        return self._through(self._flat(images), self._tapes[0][1])[0]
 
-    def _through(self, images: np.ndarray, known: list[_Tape] | None) -> tuple[torch.Tensor, list[list[_Tape]]]:
+    def _through(self, images: np.ndarray, known: list[_Tape] | None) -> tuple[torch.Tensor, list[_Part]]:
         out = np.empty((len(images), *self._shapes[-1].after, len(self._biases[-1])), np.float32)
-        tapes = shared_out(lambda part: self._forward(images[part], out[part], known), parts_of(len(images), _FEWEST))
+        parts = parts_of(len(images), _FEWEST)
+        tapes = shared_out(lambda part: (part, self._forward(images[part], out[part], known)), parts)
         return torch.from_numpy(out).permute(0, 3, 1, 2), tapes
 
     def _forward(self, images: np.ndarray, out: np.ndarray, known: list[_Tape] | None) -> list[_Tape]:
@@ -143,8 +147,7 @@ class _Pass:
         slopes = slope.permute(0, 2, 3, 1).contiguous().flatten(1, 2).numpy()
         later = zip(self._taps[1:], self._shapes[1:], strict=True)
         turned = [None, *(np.ascontiguousarray(own.reshape(shape.taps, shape.channels, -1).mT) for own, shape in later)]
-        work = list(zip(self._parts, self._tapes, strict=True))
-        found = shared_out(lambda own: self._backward(slopes[own[0]], own[1], turned), work)
+        found = shared_out(lambda own: self._backward(slopes[own[0]], own[1], turned), self._tapes)
         first, *others = (functools.reduce(np.add, parts) for parts in zip(*found, strict=True))
         return list(map(torch.from_numpy, [first.take(self._order, 0), *others]))
 
@@ -167,9 +170,9 @@ class _Convolved(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, own: _Pass, *tensors: torch.Tensor) -> torch.Tensor:
-        context.own, depth = own, len(own.strides)
+        context.own = own
         context.save_for_backward(*tensors)
-        return own.forward(tensors[1 : 1 + depth], tensors[1 + depth :])
+        return own.forward(tensors[1:])
 
     @staticmethod
     def backward(context: Any, *slopes: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
@@ -188,6 +191,10 @@ class _Convolved(torch.autograd.Function):
         return None, None, *gradients
 
 
+def _parameters(layers: Sequence[Any]) -> list[torch.Tensor]:
+    return [layer.weight for layer in layers] + [layer.bias for layer in layers]
+
+
 def _worthwhile_pass(images: torch.Tensor, layers: Sequence[Any], scale: float) -> _Pass | None:
     plain = images.dtype in (torch.uint8, torch.float32) and not images.requires_grad
     if not plain or max(layer.out_channels for layer in layers) > _WIDEST:
@@ -202,7 +209,7 @@ def convolved(images: torch.Tensor, layers: Sequence[Any], scale: float) -> torc
     """
     if len(images) < _FEWEST or (own := _worthwhile_pass(images, layers, scale)) is None:
         return None
-    return _Convolved.apply(own, images, *(layer.weight for layer in layers), *(layer.bias for layer in layers))
+    return _Convolved.apply(own, images, *_parameters(layers))
 
 
 class Scene:
@@ -216,5 +223,4 @@ class Scene:
         if next(self._calls) % _LASTING:
             return None if self._own is None else self._own.again(images)
         self._own = _worthwhile_pass(images, layers, scale)
-        weights, biases = [layer.weight for layer in layers], [layer.bias for layer in layers]
-        return None if self._own is None else self._own.forward(weights, biases)
+        return None if self._own is None else self._own.forward(_parameters(layers))

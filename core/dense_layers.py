@@ -3,11 +3,9 @@
 Activations are [batch, room], where the columns past the layer's own are zeros.
 """
 
-from functools import partial
-
 import numpy as np
-from numba import njit
 
+from .compiling import compiled, inner
 from .tiles import LANES, TILE, add_tile, turn
 
 KINDS = ("none", "relu", "tanh")
@@ -24,11 +22,8 @@ _FLAT = np.float32(7.9053111)  # from where it is 1
 
 Strided = tuple[np.ndarray, int, int]  # a matrix in an array's memory, with the strides of its rows and its columns
 
-_compiled = njit(cache=True, nogil=True, error_model="numpy")
-_inner = partial(njit, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
-
-@_inner(fastmath={"contract"})
+@inner(fastmath={"contract"})
 def _tanh(x: np.float32) -> np.float32:
     x = min(max(x, -_FLAT), _FLAT)
     above, below = _ABOVE[0], _BELOW[0]
@@ -39,7 +34,7 @@ def _tanh(x: np.float32) -> np.float32:
     return x * above / below
 
 
-@_inner
+@inner
 def _add_tiles(
     out: np.ndarray, column: int, left: Strided, rows: np.ndarray, right: np.ndarray, start: int, steps: np.ndarray
 ) -> None:
@@ -59,7 +54,7 @@ def _add_tiles(
         add_tile(out, six, (factors, along), (right, start, right.shape[1]), steps, TILE)
 
 
-@_inner
+@inner
 def _add_product(
     out: np.ndarray, left: Strided, rows: np.ndarray, right: np.ndarray, steps: np.ndarray, panel: np.ndarray
 ) -> None:
@@ -78,7 +73,7 @@ def _add_product(
         _add_tiles(out, column, left, rows, panel if packed else right, 0 if packed else column, steps)
 
 
-@_inner
+@inner
 def _transpose(panel: np.ndarray, weight: np.ndarray) -> None:
     """panel = weight[:_WIDTH].T, with zeros where it has too few rows."""
     inputs = weight.shape[1]
@@ -91,7 +86,7 @@ def _transpose(panel: np.ndarray, weight: np.ndarray) -> None:
             panel[step, lane] = weight[lane, step] if lane < len(weight) else 0
 
 
-@_inner(fastmath={"contract", "reassoc"})
+@inner(fastmath={"contract", "reassoc"})
 def _add_dots(y: np.ndarray, x: np.ndarray, weight: np.ndarray) -> None:
     for sample in range(len(y)):
         for unit in range(len(weight)):
@@ -101,24 +96,24 @@ def _add_dots(y: np.ndarray, x: np.ndarray, weight: np.ndarray) -> None:
             y[sample, unit] += total
 
 
-@_inner
+@inner
 def _activate(y: np.ndarray, kind: int) -> None:
     for at in range(len(y)):
         y[at] = _tanh(y[at]) if kind == 2 else np.float32(0) if y[at] < 0 else y[at]
 
 
-@_inner(fastmath={"contract"})
+@inner(fastmath={"contract"})
 def _deactivate(slope: np.ndarray, y: np.ndarray, kind: int) -> None:
     for at in range(len(y)):
         slope[at] *= np.float32(1) - y[at] * y[at] if kind == 2 else np.float32(not y[at] <= 0)
 
 
-@_compiled
+@compiled
 def _zeros(rows: int, columns: int) -> np.ndarray:
     return np.zeros((rows, -(-columns // _WIDTH) * _WIDTH), np.float32)
 
 
-@_compiled
+@compiled
 def forward(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, kind: int) -> np.ndarray:
     """activation(x @ weight.T + bias)"""
     (outputs, inputs), y = weight.shape, _zeros(len(x), len(weight))
@@ -140,7 +135,7 @@ def forward(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, kind: int) -> n
     return y
 
 
-@_inner
+@inner
 def _live(slope: np.ndarray, units: np.ndarray, bits: np.ndarray) -> int:
     """Lists the units that have any gradient, and returns their number."""
     count, bits[:] = 0, 0
@@ -153,7 +148,7 @@ def _live(slope: np.ndarray, units: np.ndarray, bits: np.ndarray) -> int:
     return count
 
 
-@_compiled
+@compiled
 def backward(
     x: np.ndarray, y: np.ndarray, slope: np.ndarray, weight: np.ndarray, kind: int, inner: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

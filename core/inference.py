@@ -57,14 +57,15 @@ class Inference:
             self._forward = _streamlined(self.network)
         elif self._device.type == "cpu" and self.network.in_bfloat16 and not self.network.architecture.network.trunk:
             self._round_weights()
-        if self._device.type == "cpu" and self._copies > 1 and isinstance(next(iter(self.network.trunk)), Stem):
-            self._settle()
+        if self._device.type == "cpu" and self._copies > 1 and self._forward is self.network:
+            for trunk in filter(None, (self.network.trunk, self.network.value_trunk)):
+                self._settle(list(trunk))
 
-    def _settle(self) -> None:
-        for layer in self.network.trunk:
-            if isinstance(layer, Stem):
-                layer.settle()
-            elif isinstance(layer, Layer):
+    def _settle(self, layers: list[nn.Module]) -> None:
+        """What an actor on stacked frames need not work out again at each step. It cannot be copied afterwards."""
+        if isinstance(layers[0], Stem):
+            layers[0].settle()
+            for layer in (layer for layer in layers if isinstance(layer, Layer)):
                 layer.settle(self._copies)
 
     def _round_weights(self) -> None:

@@ -20,11 +20,15 @@ def _place(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any
     return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
 
 
+def _vector_at(context: Any, builder: Any, vector: Any, *where: Any) -> Any:
+    return builder.bitcast(_place(context, builder, *where), vector.as_pointer())
+
+
 def _row(context: Any, builder: Any, kind: Any, held: Any, row: int) -> Any:
     """Where a row of `LANES` numbers is, of an (array, start, stride)."""
     array, start, stride = cgutils.unpack_tuple(builder, held)
     index = builder.add(start, builder.mul(stride, context.get_constant(types.intp, row)))
-    return builder.bitcast(_place(context, builder, kind[0], array, index), _ROW.as_pointer())
+    return _vector_at(context, builder, _ROW, kind[0], array, index)
 
 
 def _repeated(builder: Any, number: Any, vector: Any) -> Any:
@@ -53,11 +57,7 @@ def add_tile(_: Any, out: Any, rows: Any, left: Any, right: Any, steps: Any, wid
     vector = ir.VectorType(ir.FloatType(), len(width))
 
     def build(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        place = partial(_place, context, builder)
-
-        def lanes(*where: Any) -> Any:
-            return builder.bitcast(place(*where), vector.as_pointer())
-
+        place, lanes = partial(_place, context, builder), partial(_vector_at, context, builder, vector)
         pairs, (factors, left_stride), (terms, start, right_stride) = (
             cgutils.unpack_tuple(builder, held) for held in given[1:4]
         )
@@ -127,9 +127,7 @@ def list_nonzero(_: Any, out: Any, source: Any, first: Any, bits: Any) -> Any:
     floats, whole = ir.VectorType(ir.FloatType(), 8), ir.VectorType(ir.IntType(32), 8)
 
     def build(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        def eight(vector: Any, *where: Any) -> Any:
-            return builder.bitcast(_place(context, builder, *where), vector.as_pointer())
-
+        eight = partial(_vector_at, context, builder)
         numbers = builder.load(eight(floats, source[0], *cgutils.unpack_tuple(builder, given[1])), align=4)
         mask = builder.bitcast(builder.fcmp_unordered("!=", numbers, floats(None)), ir.IntType(8))
         mask = builder.zext(mask, ir.IntType(64))

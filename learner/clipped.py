@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 
+from ..core.compiling import compiled
 from ..core.networks import ILLEGAL
 from .distributions import Distribution
 from .on_policy import split, total_loss
@@ -16,7 +16,6 @@ from .shipped import is_unchanged
 Terms = tuple[np.ndarray, np.ndarray]  # log probabilities and entropies [2, batch]; their slopes [2, batch, outputs]
 
 _FINGERPRINT = 0x37B2083F  # of the code that this is the gradient of
-_compiled = njit(cache=True, error_model="numpy")
 
 
 def by_hand(gradient_step: Any) -> Callable[..., torch.Tensor] | None:
@@ -42,7 +41,7 @@ def by_hand(gradient_step: Any) -> Callable[..., torch.Tensor] | None:
     return step
 
 
-@_compiled
+@compiled
 def _softmax(outputs: np.ndarray, action: np.ndarray, legal: np.ndarray | None) -> Terms:
     count, size = len(outputs), outputs.shape[1] - 1
     terms, slopes = np.empty((2, count), np.float32), np.empty((2, count, size), np.float32)
@@ -65,7 +64,7 @@ def _softmax(outputs: np.ndarray, action: np.ndarray, legal: np.ndarray | None) 
     return terms, slopes
 
 
-@_compiled
+@compiled
 def _gaussian(outputs: np.ndarray, action: np.ndarray) -> Terms:
     count, size = action.shape
     terms, slopes = np.zeros((2, count), np.float32), np.zeros((2, count, 2 * size), np.float32)
@@ -80,7 +79,7 @@ def _gaussian(outputs: np.ndarray, action: np.ndarray) -> Terms:
     return terms, slopes
 
 
-@_compiled
+@compiled
 def _clipped(
     outputs: np.ndarray,
     terms: np.ndarray,

@@ -134,6 +134,7 @@ def by_network(name):
     return name if name in ("lstm", "sac", "prediction") else pytest.param(name, marks=pytest.mark.slow)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*map(by_network, CASES)])
 def test_onnx_acts_as_the_loaded_policy_does(run, name, tmp_path):
     trained = run(**on(name, "Match" if name in BOXES else "Masked"), max_episode_steps=7, steps=400)

@@ -70,6 +70,7 @@ def test_the_intervals_hold_the_true_ratings_nineteen_times_in_twenty():
     assert 0.92 < np.mean(held) < 0.98
 
 
+@pytest.mark.slow
 def test_the_command_rates_runs_checkpoints_and_fixed_players(tictactoe):
     two = json.loads(command("arena", tictactoe.path, "random", "--games", 40, "--json").stdout)
     assert two["wins"] > 25 and two["wins"] + two["draws"] + two["losses"] == 40

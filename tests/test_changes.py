@@ -113,6 +113,19 @@ def test_an_actor_keeps_its_background_and_follows_new_scenes_and_new_weights(pr
     assert len(kept) == 2 * 62  # it looks anew at calls 0 and 32, and at 64 finds no background
 
 
+def test_an_actor_that_follows_a_residual_network_takes_weights_again_and_again():
+    spaces = Spaces(
+        observations=Observations(shape=(3, 32, 43), dtype="uint8", stacked=True), actions=Actions(choices=(3,))
+    )
+    followed = Architecture(spaces=spaces, network=NetworkSettings(kind="residual-mlp", width=8, blocks=1), head="q")
+    settings = NetworkSettings(kind="cnn", convolutions=NATURE)
+    architecture = Architecture(spaces=spaces, network=settings, head="q", predicts="drawn", followed=followed)
+    actor, frames = Inference(architecture, CPU, "float32", copies=4), stem_and_frames(NATURE, 0.0005)[1]
+    for network in (Network(architecture).eval(), Network(architecture).eval()):
+        actor.load(network.state_dict())
+        torch.testing.assert_close(torch.from_numpy(actor(frames.numpy())), network(frames).detach())
+
+
 def test_ctrl_c_waits_until_every_part_is_done():
     done, before = [], signal.signal(signal.SIGINT, signal.default_int_handler)
     with threads(2), pytest.raises(KeyboardInterrupt):

@@ -231,6 +231,7 @@ PREDICTING = (
 PREDICTING |= {"batch_size": 256, "replay_ratio": 16, "replay_capacity": 30_000, "envs": 32, "target_every": 4}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["sarsa", "expected-sarsa", "monte-carlo"])
 def test_predicted_values_are_the_exact_ones(run, target):
     trained, model = run(**PREDICTING, target=target, steps=30_000), textbook_model("small-gridworld")

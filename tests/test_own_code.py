@@ -414,6 +414,7 @@ def test_a_trunk_that_does_not_fit_is_named(project, edit, message):
         train("cartpole-ppo", network={"trunk": "net.py:Trunk"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in ALGORITHMS if name != "alphago"])
 def test_a_copy_of_a_built_in_algorithm_gives_the_same_bits(project, run, name):
     (project / f"{name}.py").write_text(source_of(name).read_text())

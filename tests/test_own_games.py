@@ -35,6 +35,7 @@ def test_a_move_that_edits_nested_lists_gives_the_visits_of_a_twin_that_copies()
     assert (visits(Boxes) == visits(Copying)).all()
 
 
+@pytest.mark.slow
 def test_compiled_a_game_gives_the_same_visits_and_passes_the_check():
     assert (visits(Lines) == visits(Lines, compiled=True)).all()
     facts, warnings = checking.check({"env": Lines, "env_args.compiled": True})

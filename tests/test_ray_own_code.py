@@ -84,6 +84,7 @@ def test_simulators_have_indices_of_their_own_and_are_closed_on_ctrl_c_in_the_mi
     assert run.evaluations[0]["eval_return"] == 3 and run.evaluations[0]["env_steps"] == 256
 
 
+@pytest.mark.slow
 def test_a_class_from_a_notebook_trains_on_ray_actors(tmp_path):
     write(tmp_path)
     cells = [

@@ -42,6 +42,7 @@ def saved_weights(run):
     return weights_of(load_policy(run).network.network)
 
 
+@pytest.mark.slow
 @every_case
 def test_a_seed_and_a_step_budget_fix_every_bit(run, settings):
     first, second, other = (saved_weights(run(steps=300, seed=seed, **settings)) for seed in (1, 1, 2))

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from ...core.compiling import in_place, inlined
 from ...core.features import Tiles
 from .arrays import Agent
-from .updates import inlined, respond, uniform
+from .updates import respond, uniform
 
 
 class World(NamedTuple):
@@ -99,9 +99,8 @@ def _has_room(agent: Agent) -> bool:
 
 def _compiled(sources: str) -> Any:
     """Numba's cache notices a change to this file alone, but its key includes what a function closes over."""
-    cached = njit(cache=True, nogil=True, _nrt=False, error_model="numpy")
 
-    @cached
+    @in_place
     def play(agent: Agent, world: World, tiles: Tiles, steps: int, episodes: int) -> None:
         """Until there have been so many steps or episodes in all, or an array is full."""
         now = agent.now[0]
@@ -115,7 +114,7 @@ def _compiled(sources: str) -> Any:
                 _tile(tiles, (now.position, now.velocity), agent.sight.index, row)
             respond(agent, reward, row, terminated, False)
 
-    @cached
+    @in_place
     def hear(
         agent: Agent, tiles: Tiles, bounds: np.ndarray, event: np.ndarray, row: int, tiled: bool
     ) -> tuple[int, int]:

@@ -7,11 +7,9 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from ...core.compiling import inlined
 from .arrays import ACTOR_CRITIC, DIVERGED, DPG, EXPECTED, LSTD, MONTE_CARLO, REINFORCE, SARSA, TD, Agent
-
-inlined = njit(_nrt=False, forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 @inlined
