@@ -11,6 +11,7 @@ from .tiles import LANES, TILE, add_tile, turn
 KINDS = ("none", "relu", "tanh")
 _WIDTH = len(TILE)
 _THIN = _WIDTH // 4  # inputs or outputs, up to which a tile would be mostly empty
+_NARROW = 2 * _WIDTH  # columns, up to which a tile of a matrix stays in cache as it lies
 _BLOCK = 192  # samples that are worked on together, so that they stay in cache
 
 # tanh(x) / x is the ratio of these polynomials in x², to float32's precision. The coefficients are Eigen's.
@@ -58,10 +59,10 @@ def _add_tiles(
 def _add_product(
     out: np.ndarray, left: Strided, rows: np.ndarray, right: np.ndarray, steps: np.ndarray, panel: np.ndarray
 ) -> None:
-    """out[rows] += left[rows][:, steps] @ right[steps]. What many rows need of `right` is first copied to `panel`."""
+    """out[rows] += left[rows][:, steps] @ right[steps]. Many rows read a wide `right` from a copy in `panel`."""
     for column in range(0, right.shape[1], _WIDTH):
         whole = column + _WIDTH <= right.shape[1]
-        packed = len(rows) > _THIN or not whole
+        packed = (len(rows) > _THIN and right.shape[1] > _NARROW) or not whole
         for step in steps[: len(steps) * packed]:
             source, target = right[step, column:], panel[step]
             if whole:
@@ -110,14 +111,17 @@ def _deactivate(slope: np.ndarray, y: np.ndarray, kind: int) -> None:
 
 @compiled
 def _zeros(rows: int, columns: int) -> np.ndarray:
-    return np.zeros((rows, -(-columns // _WIDTH) * _WIDTH), np.float32)
+    """They begin on a cache line, so that no vector lies across two."""
+    room = -(-columns // _WIDTH) * _WIDTH
+    flat = np.zeros(rows * room + 16, np.float32)
+    return flat[-np.int64(flat.ctypes.data) % 64 // 4 :][: rows * room].reshape(rows, room)
 
 
 @compiled
 def forward(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, kind: int) -> np.ndarray:
     """activation(x @ weight.T + bias)"""
     (outputs, inputs), y = weight.shape, _zeros(len(x), len(weight))
-    panel, counting = np.empty((inputs, _WIDTH), np.float32), np.arange(max(inputs, _BLOCK))
+    panel, counting = _zeros(inputs, np.int64(_WIDTH)), np.arange(max(inputs, _BLOCK))
     for first in range(0, len(x), _BLOCK):
         block, seen = y[first : first + _BLOCK], x[first:]
         for sample in range(len(block)):
@@ -161,7 +165,7 @@ def backward(
     thin = inputs <= _THIN  # then the weight's gradient is worked out transposed
     of_x, of_bias = _zeros(len(x) * inner, inputs), _zeros(one, outputs)[0, :outputs]
     of_weight = _zeros(inputs, slope.shape[1]) if thin else _zeros(outputs, x.shape[1])
-    panel, counting = np.empty((max(outputs, _BLOCK), _WIDTH), np.float32), np.arange(max(inputs, _BLOCK))
+    panel, counting = _zeros(max(outputs, _BLOCK), np.int64(_WIDTH)), np.arange(max(inputs, _BLOCK))
     units, bits = np.arange(outputs), np.empty(outputs, np.uint32)
     for first in range(0, len(x), _BLOCK):
         block, seen = slope[first : first + _BLOCK], x[first:]

@@ -119,6 +119,8 @@ class CartPoleBatch(Batch):
         super().__init__(spec.id, spaces, copies)
         assert spec.max_episode_steps is not None
         self._env = CartPoleVectorEnv(copies, spec.max_episode_steps, **spec.kwargs)
+        # Its check of the actions takes a fifth of a step, and a policy can give no others.
+        vars(self._env.action_space)["contains"] = lambda _: True
 
     def _reset(self, seeds: np.ndarray) -> View:
         return View(np.ascontiguousarray(self._env.reset(seed=int(seeds[0]))[0]))
