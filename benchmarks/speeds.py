@@ -25,11 +25,12 @@ def measure(*words):
         subprocess.run([*OFFBOOK, "train", *map(str, words), "--out", run], check=True, stdout=subprocess.DEVNULL)
         took = time.perf_counter() - began
         rows = [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
+        saving = json.loads(Path(run, "summary.json").read_text())["time/checkpoints"]  # no row counts the last one
     last = rows[-1]
     steady = [row for row in rows if (row["updates"] or not last["updates"]) and row["seconds"] >= last["seconds"] / 3]
     first = steady[0] if steady[1:] else dict.fromkeys(last, 0)
     rates = {n: (last[n] - first[n]) / (last["seconds"] - first["seconds"]) for n in COUNTS if n in last}
-    return rates | {"around": took - last["seconds"], "saving": last["time/checkpoints"] / max(60, last["seconds"])}
+    return rates | {"around": took - last["seconds"], "saving": saving / max(60, last["seconds"])}
 
 
 if __name__ == "__main__":
