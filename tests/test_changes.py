@@ -15,8 +15,12 @@ from offbook.core.team import shared_out, team_size
 NATURE = (12, 8, 4), (12, 4, 2), (12, 2, 1)
 
 
+def stacked(shape=(3, 32, 43)):
+    return Spaces(observations=Observations(shape=shape, dtype="uint8", stacked=True), actions=Actions(choices=(3,)))
+
+
 def stem_and_frames(convolutions, changed, standardised=False, shape=(3, 32, 43)):
-    spaces = Spaces(observations=Observations(shape=shape, dtype="uint8", stacked=True), actions=Actions(choices=(3,)))
+    spaces = stacked(shape)
     settings = NetworkSettings(kind="cnn", convolutions=convolutions, hidden=())
     torch.manual_seed(0)
     network = Network(Architecture(spaces=spaces, network=settings, head="q", normalise=standardised))
@@ -91,9 +95,7 @@ def test_a_frozen_layer_and_a_very_wide_one_have_their_gradients():
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 2e-5), ("bfloat16", 2e-2)])
 def test_an_actor_keeps_its_background_and_follows_new_scenes_and_new_weights(precision, tolerance, monkeypatch):
-    spaces = Spaces(
-        observations=Observations(shape=(3, 32, 43), dtype="uint8", stacked=True), actions=Actions(choices=(3,))
-    )
+    spaces = stacked()
     settings = NetworkSettings(kind="cnn", convolutions=NATURE[:2], hidden=(8192,))
     architecture, kept, again = Architecture(spaces=spaces, network=settings, head="q"), [], changes._Pass.again
     monkeypatch.setattr(changes._Pass, "again", lambda *given: (kept.append(1), again(*given))[1])
@@ -114,9 +116,7 @@ def test_an_actor_keeps_its_background_and_follows_new_scenes_and_new_weights(pr
 
 
 def test_an_actor_that_follows_a_residual_network_takes_weights_again_and_again():
-    spaces = Spaces(
-        observations=Observations(shape=(3, 32, 43), dtype="uint8", stacked=True), actions=Actions(choices=(3,))
-    )
+    spaces = stacked()
     followed = Architecture(spaces=spaces, network=NetworkSettings(kind="residual-mlp", width=8, blocks=1), head="q")
     settings = NetworkSettings(kind="cnn", convolutions=NATURE)
     architecture = Architecture(spaces=spaces, network=settings, head="q", predicts="drawn", followed=followed)
