@@ -1,7 +1,7 @@
 """A dense layer with its activation, in the fastest form for its size.
 
 On x86 torch leaves float32 products and tanh to MKL. On AMD's processors oneDNN makes a large product in half the time,
-and NumPy a tanh in a tenth. Elsewhere they do no worse.
+and NumPy a tanh in a tenth. On Intel's they do no worse in a forward pass, but MKL's gradients take a third less time.
 """
 
 from typing import Any, Literal
@@ -13,7 +13,9 @@ from torch import nn
 Activation = Literal["relu", "tanh", "none"]
 
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+_INTEL = "intel" in str(torch.cpu.get_capabilities().get("cpu_name")).lower()
 _LARGE_PRODUCT = 1 << 21  # multiplications, below which oneDNN's call costs more than it saves
+_MANY_WEIGHTS = 1 << 20  # from which it takes long to rearrange them for a few rows
 _WIDE = 128  # inputs and outputs, below which bfloat16 gains less than its conversions cost
 _MANY_TANHS = 1 << 13  # and the same for a backward pass in Python
 
@@ -23,12 +25,7 @@ def _product(
 ) -> torch.Tensor:
     """left @ right.T + bias, on the CPU."""
     if _ONEDNN and left.shape[0] * right.numel() >= _LARGE_PRODUCT and not torch.is_grad_enabled():
-        if (
-            bias is None
-            or left.dtype != torch.float32
-            or 16 * len(left) > len(right)
-            or right.numel() < _LARGE_PRODUCT // 2
-        ):
+        if bias is None or left.dtype != torch.float32 or 16 * len(left) > len(right) or right.numel() < _MANY_WEIGHTS:
             return torch.ops.mkldnn._linear_pointwise(left, right, bias, "relu" if relu else "none", [], "")
         y = _product(right, left).T.contiguous().add_(bias)  # it rearranges the right side, so that is the few rows
         return y.relu_() if relu else y
@@ -45,6 +42,8 @@ def _activated(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, kind: 
 
 def _outer_sum(slope: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
     """slope.T @ x. oneDNN makes a copy of a left side that is transposed, so that had better be the smaller."""
+    if _INTEL:
+        return slope.T @ x
     return _product(x.T, slope.T).T if 4 * x.shape[1] < slope.shape[1] else _product(slope.T, x.T)
 
 
@@ -66,7 +65,7 @@ class _Activated(torch.autograd.Function):
         elif context.kind == "relu":
             slope = torch.ops.aten.threshold_backward(slope, y, 0)
         return (
-            _product(slope, weight.T) if of_x else None,
+            (slope @ weight if _INTEL else _product(slope, weight.T)) if of_x else None,
             _outer_sum(slope, x) if of_weight else None,
             slope.sum(0) if of_bias else None,
             None,
@@ -121,7 +120,8 @@ class Layer(nn.Linear):
             if not torch.is_grad_enabled():
                 return _activated(x, weight, bias, kind)
             count = x.shape[0] * self.out_features
-            if count * self.in_features >= _LARGE_PRODUCT or (kind == "tanh" and count >= _MANY_TANHS):
+            large = weight.numel() >= _MANY_WEIGHTS if _INTEL else count * self.in_features >= _LARGE_PRODUCT
+            if large or (kind == "tanh" and count >= _MANY_TANHS):
                 return _Activated.apply(x, weight, bias, kind)
         y = nn.functional.linear(x, weight, bias)
         return y.tanh() if kind == "tanh" else y.relu_() if kind == "relu" else y

@@ -19,7 +19,9 @@ ACTIONS = {"choice": Actions(choices=(3,)), "box": Actions(shape=(2,), low=(-1, 
 
 @pytest.mark.parametrize("activation", PLAIN)
 @pytest.mark.parametrize("shape", [(3, 4, 5), (256, 24, 400), (256, 200, 100), (8, 2100, 512)])
-def test_a_layer_and_its_gradients_are_torchs_at_any_size(activation, shape):
+@pytest.mark.parametrize("intel", [True, False])
+def test_a_layer_and_its_gradients_are_torchs_at_any_size(activation, shape, intel, monkeypatch):
+    monkeypatch.setattr("offbook.core.layers._INTEL", intel)
     torch.manual_seed(0)
     layer, x = Layer(*shape[1:], activation), torch.randn(shape[:2], requires_grad=True)
     probe, found = torch.randn(shape[::2], requires_grad=True), []
