@@ -94,7 +94,7 @@ def main():
         ray.get([crowd.play.remote(store, [], samples, 0) for crowd in crowds])
         calls = [crowd.play.remote(store, roster[n::2], samples, arguments.seconds) for n, crowd in enumerate(crowds)]
         began, cpu, served, renewed = time.monotonic(), time.process_time(), sum(server.cpu_times()[:2]), 0
-        taken = set()
+        taken, filled = set(), None
         while True:
             over = len(ray.wait(calls, num_returns=2, timeout=0)[0]) == 2
             report = worker.work(0.25, float("inf"), False)
@@ -104,6 +104,7 @@ def main():
                 worker.learner.version, renewed = worker.learner.version + 1, renewed + 1
             if report.entries:
                 took, steps = now - began, report.metrics["env_steps"]
+                filled = filled or (steps > settings["replay_capacity"] and (took, steps))
             elif over:
                 break
         sent, fetched, simulating = map(sum, zip(*ray.get(calls), strict=True))
@@ -117,6 +118,8 @@ def main():
             ("store", sum(server.cpu_times()[:2]) - served),
         ):
             print(f"The {name} spent {1e6 * spent / sent:.0f} µs of processor time on a chunk")
+        if filled and took > filled[0]:
+            print(f"{(steps - filled[1]) / (took - filled[0]):.0f} steps a second after the replay had filled")
         print(f"Steps a second: {steps / took:.0f}")
 
 
