@@ -1,7 +1,7 @@
 """Default PPO beside Stable-Baselines3's, on environments that no preset names. Each side's mean over 100 episodes.
 
 offbook's whole command is timed, Ray's start included. The peer then gets that long for learning alone.
-It needs `swig`, to build Box2D, and `pip install minigrid box2d` here; the peers are installed as compare.py says.
+It needs the system's `swig`, to build Box2D, and `pip install minigrid 'gymnasium[box2d]'` here.
 
 usage: outside.py [SECONDS [SEEDS]]
 """
@@ -25,7 +25,7 @@ TASKS = {
 
 
 def main(seconds=45, seeds=3):
-    install_peers("box2d==2.3.10")
+    install_peers("gymnasium[box2d]")
     print("| Environment | Seed | Seconds | offbook (steps) | Stable-Baselines3 (steps) |\n|---|---|---|---|---|")
     for name, words in TASKS.items():
         for seed in range(int(seeds)):
