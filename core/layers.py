@@ -15,7 +15,7 @@ Activation = Literal["relu", "tanh", "none"]
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 _INTEL = "intel" in str(torch.cpu.get_capabilities().get("cpu_name")).lower()
 _LARGE_PRODUCT = 1 << 21  # multiplications, below which oneDNN's call costs more than it saves
-_MANY_WEIGHTS = 1 << 20  # from which it takes long to rearrange them for a few rows
+_MANY_WEIGHTS = 1 << 20  # from which rearranging them takes long, which `_product` spares a few rows
 _WIDE = 128  # inputs and outputs, below which bfloat16 gains less than its conversions cost
 _MANY_TANHS = 1 << 13  # and the same for a backward pass in Python
 
