@@ -93,6 +93,7 @@ def _token_variable(scratch: Path) -> dict[str, str]:
 def _connected(before_start: Callable[[ExitStack], None], **options: Any) -> Iterator[Any]:
     import ray
     from ray._private import utils, worker
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     on_terminate = signal.getsignal(signal.SIGTERM)
     command = " ".join(
@@ -108,6 +109,7 @@ def _connected(before_start: Callable[[ExitStack], None], **options: Any) -> Ite
                     _replaced(utils, "get_entrypoint_name", lambda: command)
                 )  # the dashboard shows it
                 before_start(starting)
+                AuthenticationTokenLoader.instance().reset_cache()  # it holds the token of any earlier Ray
                 context = ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_terminate)  # Ray has put its own in place

@@ -126,3 +126,17 @@ def test_sigterm_checkpoints_an_inline_run_and_is_not_taken_for_done(tmp_path):
         driver.terminate()
         driver.communicate(timeout=60)
     assert driver.returncode == 143 and find_checkpoint(tmp_path / "run").manifest["metrics"]["updates"] > 0
+
+
+def test_a_program_starts_a_second_ray_with_another_token(tmp_path):
+    """Where the home cannot be written, each has a new one."""
+    program = """
+import os, ray
+from offbook.cluster.launcher import private_ray
+for token in "first", "second":
+    os.environ["RAY_AUTH_TOKEN"] = token
+    with private_ray(dashboard=False):
+        print(token, len(ray.nodes()))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=240, cwd=tmp_path)
+    assert printed.split() == ["first", "1", "second", "1"]
