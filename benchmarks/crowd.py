@@ -104,7 +104,8 @@ def main():
                 worker.learner.version, renewed = worker.learner.version + 1, renewed + 1
             if report.entries:
                 took, steps = now - began, report.metrics["env_steps"]
-                filled = filled or (steps > settings["replay_capacity"] and (took, steps))
+                if filled is None and steps > settings["replay_capacity"]:
+                    filled = took, steps
             elif over:
                 break
         sent, fetched, simulating = map(sum, zip(*ray.get(calls), strict=True))
