@@ -13,7 +13,7 @@ from torch import nn
 
 from .compiling import in_place, inlined
 from .team import parts_of, shared_out
-from .tiles import LANES, TILE, add_tile, mix
+from .tiles import LANES, TILE, WIDE_TILE, add_tile, mix
 from .winograd import transforms
 
 _GROUP = 12  # boards that share one reading of the weights
@@ -54,7 +54,7 @@ def _multiply(
         for board in range(_GROUP):
             for channel in range(width):
                 sums[board, channel] = 0
-        for column in range(0, width, len(TILE)):
+        for column in range(0, width, tile):
             for first in range(point * _GROUP, point * _GROUP + boards, 6):
                 to, of = first * width + column, first * room
                 six = (
@@ -65,7 +65,11 @@ def _multiply(
                     (to + 4 * width, of + 4 * room),
                     (to + 5 * width, of + 5 * room),
                 )
-                add_tile(product, six, (spread, 1), (weights, (point * width + column) * inputs, tile), steps, TILE)
+                panel = weights, (point * width + column) * inputs, tile
+                if tile == len(TILE):
+                    add_tile(product, six, (spread, 1), panel, steps, TILE)
+                else:
+                    add_tile(product, six, (spread, 1), panel, steps, WIDE_TILE)
 
 
 @in_place
@@ -105,6 +109,7 @@ class BoardTower(nn.Module):
         self._forth, self._back = tuple(map(_matrix, forth)), tuple(map(_matrix, back))
         self._width, points = convolutions[0].out_channels, (rows + 2) * (columns + 2)
         self._room = room = self._width + -self._width % len(TILE)
+        tile = len(TILE if room % len(WIDE_TILE) else WIDE_TILE)
         widest = max(room, convolutions[0].in_channels + LANES)
         shapes = (points * _GROUP * widest,), (points, _GROUP, room), (points * LANES,), (rows * columns * room,)
         self._scratch = cache(lambda part: tuple(torch.zeros(shape).numpy() for shape in shapes))
@@ -114,7 +119,7 @@ class BoardTower(nn.Module):
             assert convolution.bias is not None
             taps = convolution.weight.detach().permute(2, 3, 1, 0).reshape(9, -1)
             weights = _padded((spread @ taps).view(points, -1, self._width), room)
-            weights = weights.unflatten(2, (-1, len(TILE))).transpose(1, 2).contiguous().numpy()
+            weights = weights.unflatten(2, (-1, tile)).transpose(1, 2).contiguous().numpy()
             bias = _padded(convolution.bias.detach(), room).repeat(rows * columns).numpy()
             self._layers.append((weights, bias, np.arange(weights.shape[2])))
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from .layers import Activation
 from .networks import Network
 from .normaliser import CLIP, Standardiser
 from .trunks import Vector
@@ -30,6 +31,10 @@ def is_dense(network: Network) -> bool:
     )
 
 
+def _arrays(layer: nn.Linear) -> tuple[np.ndarray, np.ndarray, Activation]:
+    return layer.weight.detach().numpy(), layer.bias.detach().numpy(), getattr(layer, "activation", "none")
+
+
 class Dense:
     """It shares the network's memory, and so follows its weights."""
 
@@ -43,14 +48,8 @@ class Dense:
         self._inputs = [_reader(*pair) for pair in zip(vectors, standardisers, strict=True)]
         stacks = [[*network.trunk, network.head]]
         stacks += [] if network.value_trunk is None else [[*network.value_trunk, network.value_head]]
-        layers = [[layer for layer in stack if isinstance(layer, nn.Linear)] for stack in stacks]
-        self._stacks = [
-            [
-                (one.weight.detach().numpy(), one.bias.detach().numpy(), getattr(one, "activation", "none"))
-                for one in own
-            ]
-            for own in layers
-        ]
+        self.layers = layers = [[layer for layer in stack if isinstance(layer, nn.Linear)] for stack in stacks]
+        self._stacks = [list(map(_arrays, own)) for own in layers]
         self._log_std = self._held.get("log_std")
         self.parameters = list(network.parameters())
         in_turn = [*(held for own in layers for layer in own for held in (layer.weight, layer.bias)), network.log_std]
@@ -63,7 +62,7 @@ class Dense:
 
     def __call__(self, observations: np.ndarray, value: bool = True) -> np.ndarray:
         """The network's outputs, with 0 for a value that is not wanted."""
-        seen, parts = self._seen(observations), []
+        seen, parts = self.seen(observations), []
         for layers in self._stacks if value else self._stacks[:1]:
             x = seen
             for weight, bias, kind in layers:
@@ -73,9 +72,10 @@ class Dense:
             parts.append(x)
         return self._outputs(parts)
 
-    def _seen(self, observations: np.ndarray) -> np.ndarray:
+    def seen(self, observations: np.ndarray) -> np.ndarray:
+        """What the first layer takes."""
         blocks = [read(block) for read, block in zip(self._inputs, self._split(observations), strict=True)]
-        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
+        return np.ascontiguousarray(blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1), np.float32)
 
     def _outputs(self, parts: list[np.ndarray]) -> np.ndarray:
         """From those of the stacks of layers."""
@@ -90,7 +90,7 @@ class Dense:
 
 
 class Compiled(Dense):
-    """The same, compiled, for large batches and with gradients. An `actor-q` head has none."""
+    """The same, compiled, for large batches and with gradients. An `actor-q` head's are in `criticised`."""
 
     def __init__(self, network: Network, second_thread: bool = False) -> None:
         from . import dense_layers  # imports Numba, which a deployed policy can do without
@@ -98,10 +98,13 @@ class Compiled(Dense):
         super().__init__(network)
         self._beside = ThreadPoolExecutor(1) if second_thread and len(self._stacks) > 1 else None
         self._forward, self._backward = dense_layers.forward, dense_layers.backward
+        self._kinds = dense_layers.KINDS
         self._largest = max(held.numel() for held in network.parameters())
-        self._coded: list[list[Any]] = [
-            [(*own, dense_layers.KINDS.index(kind)) for *own, kind in layers] for layers in self._stacks
-        ]
+        self._coded = list(map(self.coded, self.layers))
+
+    def coded(self, layers: list[nn.Linear]) -> list[Any]:
+        """A stack, as `through` and `back` take it."""
+        return [(weight, bias, self._kinds.index(kind)) for weight, bias, kind in map(_arrays, layers)]
 
     def suits(self, batch: int) -> bool:
         """Whether it is quicker than torch."""
@@ -109,8 +112,8 @@ class Compiled(Dense):
 
     def forward(self, observations: np.ndarray, value: bool = True) -> tuple[np.ndarray, Tapes]:
         """The outputs, and what each stack's layers took and gave."""
-        seen, stacks = np.ascontiguousarray(self._seen(observations), np.float32), self._coded[: 1 + value]
-        tapes = self._each(self._through, len(seen), [(seen, layers) for layers in stacks])
+        seen, stacks = self.seen(observations), self._coded[: 1 + value]
+        tapes = self._each(self.through, len(seen), [(seen, layers) for layers in stacks])
         parts = [tape[-1][:, : len(layers[-1][0])].copy() for tape, layers in zip(tapes, stacks, strict=True)]
         return self._outputs(parts), tapes
 
@@ -123,8 +126,8 @@ class Compiled(Dense):
         elif self._head == "actor-critic":
             slopes = [of_outputs[:, : self._size], of_outputs[:, -1:]]
             slopes = slopes if len(tapes) > 1 else [np.concatenate(slopes, axis=1)]
-        stacks = self._each(self._back, len(of_outputs), list(zip(tapes, slopes, self._coded, strict=True)))
-        found = [gradient for stack in stacks for gradient in stack]
+        stacks = self._each(self.back, len(of_outputs), list(zip(tapes, slopes, self._coded, strict=True)))
+        found = [gradient for stack in stacks for gradient in stack[1:]]
         found += [] if self._log_std is None else [of_outputs[:, self._size : -1].sum(0)]
         return [found[self._turns[id(held)]] for held in self.parameters]
 
@@ -135,19 +138,22 @@ class Compiled(Dense):
         second = self._beside.submit(work, *stacks[1])
         return [work(*stacks[0]), second.result()]
 
-    def _through(self, seen: np.ndarray, layers: list[Any]) -> list[np.ndarray]:
+    def through(self, seen: np.ndarray, layers: list[Any]) -> list[np.ndarray]:
         tape = [seen]
         for layer in layers:
             tape.append(self._forward(tape[-1], *layer))
         return tape
 
-    def _back(self, tape: list[np.ndarray], slope: np.ndarray, layers: list[Any]) -> list[np.ndarray]:
+    def back(
+        self, tape: list[np.ndarray], slope: np.ndarray, layers: list[Any], inner: bool = False, learns: bool = True
+    ) -> list[np.ndarray]:
+        """The gradient of the input, if it is `inner`, and then of each weight and bias, if it `learns`."""
         found, slope = list[np.ndarray](), slope.copy()
         for depth in reversed(range(len(layers))):
             weight, _, kind = layers[depth]
-            slope, of_weight, of_bias = self._backward(tape[depth], tape[depth + 1], slope, weight, kind, depth > 0)
-            found[:0] = of_weight, of_bias
-        return found
+            slope, *own = self._backward(tape[depth], tape[depth + 1], slope, weight, kind, inner or depth > 0, learns)
+            found[:0] = own
+        return [slope, *found]
 
 
 def compiled_form(network: Network, second_thread: bool = False) -> Compiled | None:

@@ -6,13 +6,13 @@ Activations are [batch, room], where the columns past the layer's own are zeros.
 import numpy as np
 
 from .compiling import compiled, inner
-from .tiles import LANES, TILE, add_tile, turn
+from .tiles import LANES, TILE, WIDE_TILE, add_tile, turn
 
 KINDS = ("none", "relu", "tanh")
-_WIDTH = len(TILE)
-_THIN = _WIDTH // 4  # inputs or outputs, up to which a tile would be mostly empty
-_NARROW = 2 * _WIDTH  # columns, up to which a tile of a matrix stays in cache as it lies
-_BLOCK = 192  # samples that are worked on together, so that they stay in cache
+_WIDTH, _LEAST = len(WIDE_TILE), len(TILE)
+_THIN = _LEAST // 4  # inputs or outputs, up to which a tile would be mostly empty
+_NARROW = 2 * _LEAST  # columns, up to which a tile of a matrix stays in cache as it lies
+_BLOCK = 258  # samples that are worked on together, so that they stay in cache
 
 # tanh(x) / x is the ratio of these polynomials in x², to float32's precision. The coefficients are Eigen's.
 _ABOVE = np.array(
@@ -39,7 +39,7 @@ def _tanh(x: np.float32) -> np.float32:
 def _add_tiles(
     out: np.ndarray, column: int, left: Strided, rows: np.ndarray, right: np.ndarray, start: int, steps: np.ndarray
 ) -> None:
-    """out[rows, column:] += left[rows][:, steps] @ right[steps, start:], for a tile's width."""
+    """out[rows, column:] += left[rows][:, steps] @ right[steps, start:], for the widest tile that fits."""
     last, room, (factors, down, along) = len(rows) - 1, out.shape[1], left
     for first in range(0, len(rows), 6):
         a, b, c = rows[first], rows[min(first + 1, last)], rows[min(first + 2, last)]
@@ -52,7 +52,10 @@ def _add_tiles(
             (e * room + column, e * down),
             (f * room + column, f * down),
         )
-        add_tile(out, six, (factors, along), (right, start, right.shape[1]), steps, TILE)
+        if column + _WIDTH <= room:
+            add_tile(out, six, (factors, along), (right, start, right.shape[1]), steps, WIDE_TILE)
+        else:
+            add_tile(out, six, (factors, along), (right, start, right.shape[1]), steps, TILE)
 
 
 @inner
@@ -62,14 +65,14 @@ def _add_product(
     """out[rows] += left[rows][:, steps] @ right[steps]. Many rows read a wide `right` from a copy in `panel`."""
     for column in range(0, right.shape[1], _WIDTH):
         whole = column + _WIDTH <= right.shape[1]
-        packed = (len(rows) > _THIN and right.shape[1] > _NARROW) or not whole
+        packed = (len(rows) > _THIN and right.shape[1] > _NARROW) or (not whole and right.shape[1] < out.shape[1])
         for step in steps[: len(steps) * packed]:
             source, target = right[step, column:], panel[step]
             if whole:
                 for lane in range(_WIDTH):
                     target[lane] = source[lane]
             else:
-                for lane in range(_WIDTH):
+                for lane in range(out.shape[1] - column):
                     target[lane] = source[lane] if lane < len(source) else 0
         _add_tiles(out, column, left, rows, panel if packed else right, 0 if packed else column, steps)
 
@@ -78,13 +81,13 @@ def _add_product(
 def _transpose(panel: np.ndarray, weight: np.ndarray) -> None:
     """panel = weight[:_WIDTH].T, with zeros where it has too few rows."""
     inputs = weight.shape[1]
-    done = inputs - inputs % LANES if len(weight) >= _WIDTH else 0
-    for lane in range(0, _WIDTH, LANES):
+    for first in range(0, _WIDTH if len(weight) > _LEAST else _LEAST, LANES):
+        done = inputs - inputs % LANES if first + LANES <= len(weight) else 0
         for step in range(0, done, LANES):
-            turn((panel, step * _WIDTH + lane, _WIDTH), (weight, lane * inputs + step, inputs))
-    for step in range(done, inputs):
-        for lane in range(_WIDTH):
-            panel[step, lane] = weight[lane, step] if lane < len(weight) else 0
+            turn((panel, step * _WIDTH + first, _WIDTH), (weight, first * inputs + step, inputs))
+        for step in range(done, inputs):
+            for lane in range(first, first + LANES):
+                panel[step, lane] = weight[lane, step] if lane < len(weight) else 0
 
 
 @inner(fastmath={"contract", "reassoc"})
@@ -112,7 +115,7 @@ def _deactivate(slope: np.ndarray, y: np.ndarray, kind: int) -> None:
 @compiled
 def _zeros(rows: int, columns: int) -> np.ndarray:
     """They begin on a cache line, so that no vector lies across two."""
-    room = -(-columns // _WIDTH) * _WIDTH
+    room = -(-columns // _LEAST) * _LEAST
     flat = np.zeros(rows * room + 16, np.float32)
     return flat[-np.int64(flat.ctypes.data) % 64 // 4 :][: rows * room].reshape(rows, room)
 
@@ -140,44 +143,51 @@ def forward(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, kind: int) -> n
 
 
 @inner
-def _live(slope: np.ndarray, units: np.ndarray, bits: np.ndarray) -> int:
-    """Lists the units that have any gradient, and returns their number."""
-    count, bits[:] = 0, 0
+def _live(slope: np.ndarray, samples: np.ndarray, units: np.ndarray, bits: np.ndarray) -> tuple[int, int]:
+    """Lists the samples and the units that have any gradient, and returns their numbers."""
+    rows, columns, bits[:] = 0, 0, 0
     for sample in range(len(slope)):
+        found = np.uint32(0)
         for unit in range(len(units)):
-            bits[unit] |= np.float32(slope[sample, unit]).view(np.uint32)
+            size = np.uint32(np.float32(slope[sample, unit]).view(np.uint32) << 1)  # all but the sign
+            bits[unit] |= size
+            found = np.uint32(found | size)
+        samples[rows] = sample
+        rows += found != 0
     for unit in range(len(units)):
-        units[count] = unit
-        count += (bits[unit] & 0x7FFFFFFF) != 0  # all but the sign
-    return count
+        units[columns] = unit
+        columns += bits[unit] != 0
+    return rows, columns
 
 
 @compiled
 def backward(
-    x: np.ndarray, y: np.ndarray, slope: np.ndarray, weight: np.ndarray, kind: int, inner: bool
+    x: np.ndarray, y: np.ndarray, slope: np.ndarray, weight: np.ndarray, kind: int, inner: bool, learns: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """From the gradient of y, which it overwrites, to those of x (if the layer is `inner`), the weight and the bias.
 
-    With an activation, `slope` has y's room. After a rectifier, units with no gradient in a whole block are passed
-    over. Often most have none. The weight's gradient is a view, which may not be contiguous.
+    The last two are empty unless it `learns`. With an activation, `slope` has y's room. After a rectifier, samples and
+    units with no gradient in a whole block are passed over. Often most have none. The weight's gradient is a view,
+    which may not be contiguous.
     """
     (outputs, inputs), one = weight.shape, np.int64(1)
     thin = inputs <= _THIN  # then the weight's gradient is worked out transposed
-    of_x, of_bias = _zeros(len(x) * inner, inputs), _zeros(one, outputs)[0, :outputs]
-    of_weight = _zeros(inputs, slope.shape[1]) if thin else _zeros(outputs, x.shape[1])
-    panel, counting = _zeros(max(outputs, _BLOCK), np.int64(_WIDTH)), np.arange(max(inputs, _BLOCK))
-    units, bits = np.arange(outputs), np.empty(outputs, np.uint32)
+    of_x, of_bias = _zeros(len(x) * inner, inputs), _zeros(one, outputs)[0, : outputs * learns]
+    of_weight = _zeros(inputs * learns, slope.shape[1]) if thin else _zeros(outputs * learns, x.shape[1])
+    panel, counting = _zeros(max(outputs, _BLOCK), np.int64(_WIDTH)), np.arange(inputs)
+    listed, units, bits = np.arange(_BLOCK), np.arange(outputs), np.empty(outputs, np.uint32)
     for first in range(0, len(x), _BLOCK):
         block, seen = slope[first : first + _BLOCK], x[first:]
         if kind:
             _deactivate(block.ravel(), y[first : first + _BLOCK].ravel(), kind)
-        for sample in range(len(block)):
-            for unit in range(outputs):
+        rows, columns = _live(block, listed, units, bits) if kind == 1 else (len(block), outputs)
+        samples, live = listed[:rows], units[:columns]
+        for sample in samples:
+            for unit in range(len(of_bias)):
                 of_bias[unit] += block[sample, unit]
-        live, samples = units[: _live(block, units, bits) if kind == 1 else outputs], counting[: len(block)]
-        if thin:
-            _add_product(of_weight, (seen, one, x.shape[1]), counting[:inputs], block, samples, panel)
-        else:
+        if learns and thin:
+            _add_product(of_weight, (seen, one, x.shape[1]), counting, block, samples, panel)
+        elif learns:
             _add_product(of_weight, (block, one, slope.shape[1]), live, seen, samples, panel)
         if inner:
             _add_product(of_x[first:], (block, slope.shape[1], one), samples, weight, live, panel)

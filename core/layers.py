@@ -103,18 +103,18 @@ class Layer(nn.Linear):
         if known and self.activation == "relu" and self.weight.numel() >= _LARGE_PRODUCT // 4:
             self._packed = torch.ops.mkldnn._reorder_linear_weight(self.weight, batch)  # or each call would
 
+    def rounds(self, batch: int) -> bool:
+        """Whether it makes that product in bfloat16."""
+        wide = self.in_bfloat16 and self.activation == "relu" and min(self.weight.shape) >= _WIDE
+        return wide and batch * self.weight.numel() >= _LARGE_PRODUCT
+
     def forward(self, x: torch.Tensor, fixed: bool = False) -> torch.Tensor:
         """With `fixed`, no gradient is worked out for its own weights."""
         weight, bias = (self.weight.detach(), self.bias.detach()) if fixed else (self.weight, self.bias)
         kind = self.activation
         if self._packed is not None:
             return torch.ops.mkldnn._linear_pointwise(x.to(weight.dtype), self._packed, bias, "relu", [], "")
-        if (
-            self.in_bfloat16
-            and kind == "relu"
-            and min(weight.shape) >= _WIDE
-            and x.shape[0] * weight.numel() >= _LARGE_PRODUCT
-        ):
+        if self.rounds(x.shape[0]):
             return _Rounded.apply(x, weight, bias)
         if x.is_cpu and not (torch.compiler.is_exporting() or torch.is_autocast_enabled("cpu")):
             if not torch.is_grad_enabled():

@@ -11,7 +11,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 LANES = 16 if get_host_cpu_features().get("avx512f") else 8  # float32 in a register
-TILE = (0,) * 2 * LANES  # a width for `add_tile`, of which six rows fill the registers
+TILE = (0,) * 2 * LANES  # a width for `add_tile`, of which six rows fill sixteen registers
+WIDE_TILE = TILE * (LANES // 8)  # and one for all that there are, which takes a fifth less time with AVX-512
 BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, stable=True).astype(np.int32)  # a byte's 1s come first
 _ROW = ir.VectorType(ir.FloatType(), LANES)
 

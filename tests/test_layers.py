@@ -5,6 +5,7 @@ import pytest
 import torch
 from test_core import board_network
 
+from offbook.core import dense_layers
 from offbook.core.dense import Dense, quickest
 from offbook.core.devices import CPU, uses_bfloat16
 from offbook.core.inference import Inference
@@ -49,6 +50,24 @@ def test_only_wide_critics_are_rounded_to_bfloat16_and_not_what_they_see():
     found = torch.autograd.grad(network.q_of(seen, action).sum(), network.value_parameters())
     assert all((ours - theirs).norm() < 0.05 * theirs.norm() for ours, theirs in zip(found, wanted, strict=True))
     assert torch.equal(network.trunk[1](seen), first)
+
+
+def test_a_compiled_layer_is_torchs_at_any_size_and_with_any_rows_or_units_dead():
+    rng, sizes = np.random.default_rng(0), [1, 4, 9, 16, 31, 32, 48, 64, 65, 96, 130]
+    for _ in range(200):
+        batch, (inputs, outputs) = rng.choice([1, 7, 259, 600]), rng.choice(sizes, 2)
+        kind, learns = rng.integers(3).item(), rng.random() < 0.7
+        x, weight, bias = (rng.random(size, "f") - 0.5 for size in [(batch, inputs), (outputs, inputs), outputs])
+        y = dense_layers.forward(x, weight, bias, kind)
+        slope = rng.standard_normal(y.shape, "f") * (rng.random((batch, 1)) < 0.5) * (rng.random(y.shape[1]) < 0.5)
+        given = [torch.tensor(held, requires_grad=True) for held in (x, weight, bias)]
+        exact = PLAIN[dense_layers.KINDS[kind]](torch.nn.functional.linear(*given))
+        slope[:, outputs:] = 0
+        wanted = [exact.detach(), *torch.autograd.grad(exact, given, torch.tensor(slope[:, :outputs]))]
+        of_x, *own = dense_layers.backward(x, y, slope, weight, kind, True, learns)
+        assert not (y[:, outputs:].any() or of_x[:, inputs:].any())
+        for ours, theirs in zip([y[:, :outputs], of_x[:, :inputs], *own * learns], wanted, strict=False):
+            np.testing.assert_allclose(ours, theirs, atol=2e-4)
 
 
 @pytest.mark.parametrize("actions", ACTIONS)

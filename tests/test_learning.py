@@ -12,13 +12,13 @@ from offbook.actors import load_policy
 from offbook.actors.evaluation import evaluate
 from offbook.actors.policies import EpsilonGreedy
 from offbook.core import dense
-from offbook.core.devices import Graphed
+from offbook.core.devices import Graphed, threads
 from offbook.core.errors import RunError
 from offbook.core.inference import Inference
 from offbook.core.plans import Assignment
 from offbook.core.spaces import Actions
-from offbook.learner import clipped, descent
-from offbook.learner.algorithms import dqn, ppo
+from offbook.learner import clipped, criticised, descent
+from offbook.learner.algorithms import dqn, ppo, sac, td3
 from offbook.learner.descent import LOSSES
 from offbook.learner.distributions import Distribution
 from offbook.learner.on_policy import split, total_loss
@@ -179,10 +179,38 @@ def test_ppos_steps_by_hand_are_those_of_autograd(monkeypatch, env, separate_val
     torch.testing.assert_close(list(ours.network.parameters()), list(theirs.network.parameters()), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"algorithm": "ddpg", "network": {"hidden": [70, 33]}, "normalise_observations": True},
+        {"algorithm": "td3", "network": {"hidden": [24, 24], "activation": "tanh"}, "critics": 3, "target_noise": 0.6},
+        {"algorithm": "sac", "network": {"hidden": [40, 100]}, "env": "probes:AimGrid-v0", "max_grad_norm": 0.3},
+        {"algorithm": "sac", "network": {"hidden": []}, "learn_temperature": False, "critics": 1},
+    ],
+)
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_steps_of_critics_by_hand_are_those_of_autograd(given, count):
+    common = {"env": "Pendulum-v1", "learning_starts": 32, "batch_size": 150, "prefetch": 4, "replay_ratio": 19}
+    common |= {"adam_epsilon": 0.1, "learning_rate": 0.02, "tau": 0.1, "precision": "float32"}
+    ours, theirs = Rig(**common | given), Rig(**common | given)
+    assert not isinstance(ours.learner.algorithm._steps, Graphed)
+    theirs.learner.algorithm._steps = theirs.learner.algorithm._gradient_steps
+    with threads(count):
+        for rig in (ours, theirs):
+            rig.learner.network.head.bias.data[-1] = 2  # for some rows past the limit of the spread
+        ours, theirs = ours.rounds(3).learner, theirs.rounds(3).learner
+    assert ours.tally.updates >= 8
+    for name in {"critic_loss", "q", "entropy", "temperature"} & set(theirs.metrics()):
+        assert ours.metrics()[name] == pytest.approx(theirs.metrics()[name], rel=1e-3)
+    torch.testing.assert_close(list(ours.network.parameters()), list(theirs.network.parameters()), atol=2e-5, rtol=0)
+
+
 def test_the_gradients_by_hand_are_of_the_present_losses():
     """After editing one of these, make its gradient agree, and then renew its fingerprint."""
     assert fingerprint(ppo.Algorithm._gradient_step, split, total_loss, Distribution) == clipped._FINGERPRINT
     assert fingerprint(dqn.Algorithm._loss) == descent._FINGERPRINT
+    assert fingerprint(td3.Algorithm._gradient_steps) == criticised._FINGERPRINTS["td3"]
+    assert fingerprint(sac.Algorithm._gradient_steps, sac.squashed) == criticised._FINGERPRINTS["sac"]
 
 
 SUBCLASS = """
@@ -200,6 +228,9 @@ def test_a_subclass_or_an_edited_loss_is_neither_replaced_by_hand_nor_recorded(t
     own_ppo, own_dqn, usual = algorithm("ppo", own=True), algorithm("dqn", own=True), algorithm("dqn")
     assert own_ppo._step == own_ppo._gradient_step and own_dqn._steps == own_dqn._gradient_steps
     assert usual._descend._slope and isinstance(usual._steps, Graphed) and not own_dqn._descend._slope
+    (path := tmp_path / "my_sac.py").write_text(SUBCLASS.format("sac"))
+    own_sac = Rig(env="Pendulum-v1", algorithm=str(path)).learner.algorithm
+    assert own_sac._steps == own_sac._gradient_steps
     monkeypatch.setattr(clipped, "total_loss", lambda *given: total_loss(*given))
     monkeypatch.setattr(dqn.Algorithm, "_loss", lambda own, every, action, target: every.sum(1))
     assert isinstance(algorithm("ppo")._step, Graphed) and not algorithm("dqn")._descend._slope

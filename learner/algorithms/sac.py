@@ -13,6 +13,7 @@ from ...core.networks import LOG_STD_RANGE, Network
 from ...core.packing import load_weights
 from .. import continuous
 from ..continuous import ContinuousSettings, Drawn, Replayed
+from ..criticised import by_hand
 from ..optimiser import Adam
 from . import Metrics
 
@@ -41,26 +42,26 @@ class Algorithm:
     def __init__(self, settings: Settings, network: Network, optimiser: Adam, rng: np.random.Generator) -> None:
         self.settings, self.network, self.replayed = settings, network, Replayed(settings, network, rng)
         self.replay = self.replayed.table
-        self._actor, self._critics = map(optimiser.part, (network.policy_parameters(), network.value_parameters()))
-        self._log_temperature = nn.ParameterList([torch.tensor(math.log(settings.temperature), device=network.device)])
-        self._tuner = Adam(self._log_temperature, settings.model_copy(update={"weight_decay": 0}))
+        self.actor, self.critics = map(optimiser.part, (network.policy_parameters(), network.value_parameters()))
+        self.log_temperature = nn.ParameterList([torch.tensor(math.log(settings.temperature), device=network.device)])
+        self.tuner = Adam(self.log_temperature, settings.model_copy(update={"weight_decay": 0}))
         size = network.architecture.spaces.actions.size
-        self._wanted = -size if settings.target_entropy is None else settings.target_entropy
-        self._steps = network.graphed(self._gradient_steps)
+        self.wanted_entropy = -size if settings.target_entropy is None else settings.target_entropy
+        self._steps = by_hand("sac", self._gradient_steps, squashed) or network.graphed(self._gradient_steps)
 
     def add(self, chunk: Chunk) -> None:
         self.replayed.add(chunk)
 
     def update(self, progress: float | None) -> tuple[int, Metrics]:
         drawn = self.replayed.draw()
-        self._tuner.follow_schedule(progress)
+        self.tuner.follow_schedule(progress)
         results = self._steps(self.replayed.noise(drawn.action, 2), *drawn).clone()
         self.replayed.follow(self.settings.prefetch)
         return self.settings.prefetch, dict(zip(("critic_loss", "q", "entropy", "temperature"), results, strict=True))
 
     def _gradient_steps(self, noise: torch.Tensor, *columns: torch.Tensor) -> torch.Tensor:
         settings, network, drawn = self.settings, self.network, Drawn(*columns)
-        (log_temperature,) = self._log_temperature
+        (log_temperature,) = self.log_temperature
         with torch.no_grad():
             temperature = log_temperature.exp()
             action, log_prob = squashed(network.policy_of(drawn.after), noise[0])
@@ -69,12 +70,12 @@ class Algorithm:
 
         batches = (column.chunk(settings.prefetch) for column in (drawn.before, drawn.action, targets, noise[1]))
         for observation, taken, wanted, jitter in zip(*batches, strict=True):
-            self._critics.minimise(loss := (network.q_of(observation, taken) - wanted).square().mean())
+            self.critics.minimise(loss := (network.q_of(observation, taken) - wanted).square().mean())
             action, log_prob = squashed(network.policy_of(observation), jitter)
             q, entropy = network.q_of(observation, action, fixed=True).amin(0).mean(), -log_prob.mean()
-            self._actor.minimise(-(q + temperature * entropy))
+            self.actor.minimise(-(q + temperature * entropy))
             if settings.learn_temperature:
-                self._tuner.apply([entropy.detach() - self._wanted])
+                self.tuner.apply([entropy.detach() - self.wanted_entropy])
         return torch.stack([loss, q, entropy, temperature]).detach()
 
     def acting(self, progress: float | None) -> tuple[Network, dict[str, Any]]:
@@ -82,12 +83,12 @@ class Algorithm:
 
     def state(self) -> dict[str, Any]:
         return self.replayed.state() | {
-            "temperature": dict(self._log_temperature.state_dict()),
-            "tuner": self._tuner.state(),
+            "temperature": dict(self.log_temperature.state_dict()),
+            "tuner": self.tuner.state(),
         }
 
     def load(self, state: dict[str, Any]) -> None:
         self.replayed.load(state)
         if self.settings.learn_temperature:
-            load_weights(self._log_temperature, state["temperature"])
-            self._tuner.load(state["tuner"])
+            load_weights(self.log_temperature, state["temperature"])
+            self.tuner.load(state["tuner"])

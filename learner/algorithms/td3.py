@@ -13,6 +13,7 @@ from ...core.plans import Plan
 from ...core.spaces import Spaces
 from .. import continuous
 from ..continuous import ContinuousSettings, Drawn, Replayed
+from ..criticised import by_hand
 from ..optimiser import Adam
 from . import Metrics
 
@@ -40,8 +41,8 @@ class Algorithm:
     def __init__(self, settings: Settings, network: Network, optimiser: Adam, rng: np.random.Generator) -> None:
         self.settings, self.network, self.replayed = settings, network, Replayed(settings, network, rng)
         self.replay = self.replayed.table
-        self._actor, self._critics = map(optimiser.part, (network.policy_parameters(), network.value_parameters()))
-        self._steps = network.graphed(self._gradient_steps)
+        self.actor, self.critics = map(optimiser.part, (network.policy_parameters(), network.value_parameters()))
+        self._steps = by_hand("td3", self._gradient_steps) or network.graphed(self._gradient_steps)
 
     def add(self, chunk: Chunk) -> None:
         self.replayed.add(chunk)
@@ -62,11 +63,11 @@ class Algorithm:
 
         batches = (column.chunk(settings.prefetch) for column in (drawn.before, drawn.action, targets))
         for count, (observation, action, wanted) in enumerate(zip(*batches, strict=True), 1):
-            self._critics.minimise(loss := (network.q_of(observation, action) - wanted).square().mean())
+            self.critics.minimise(loss := (network.q_of(observation, action) - wanted).square().mean())
             if count % settings.policy_delay == 0:
                 chosen = network.policy_of(observation)[:, :size].tanh()
                 q = network.q_of(observation, chosen, critics=1, fixed=True).mean()
-                self._actor.minimise(-q)
+                self.actor.minimise(-q)
         return torch.stack([loss, q]).detach()
 
     def acting(self, progress: float | None) -> tuple[Network, dict[str, Any]]:
