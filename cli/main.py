@@ -2,13 +2,11 @@
 
 import json
 import os
-import re
 import sys
 import textwrap
 import time
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
-from importlib.util import resolve_name
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -256,16 +254,12 @@ def copy(
 ) -> None:
     """Copy a built-in algorithm to a file, to edit and train with algorithm=FILE.py."""
     from ..core.checkpoints import replacing
-    from ..learner.algorithms import source_of
+    from ..learner.algorithms import copy_of
 
-    source, package = source_of(algorithm), "offbook.learner.algorithms"
+    text = copy_of(algorithm)
     if file.exists() or file.suffix != ".py":
         raise UserError(f"{file} exists already." if file.exists() else f"The name {file} must end in .py.")
     with replacing(file) as partial:
-        # Its relative imports would work as they are, but only these can be followed by an editor.
-        text = re.sub(
-            r"(?m)^from (\.\S*)", lambda found: f"from {resolve_name(found[1], package)}", source.read_text("utf-8")
-        )
         partial.write_text(text, "utf-8")
     print(f"Wrote {file}. Edit it, and train with algorithm={file}")
 

@@ -18,7 +18,10 @@ from ..core.team import parts_of, shared_out, team_size
 from .shipped import is_unchanged
 
 _FINGERPRINTS = {"td3": 0xB9D13556, "sac": 0xFF3505AE}  # of the code that these are the gradients of
-_FEWEST, _MOST = 64, 256  # rows in a thread's part. With more, its activations leave the cache
+_FEWEST = 64  # rows in a thread's part
+_TARGETS = 256  # that are worked out at once, so that the activations stay in the cache
+
+_quiet = np.errstate(all="ignore")  # on each thread. The learner has its own error for weights that diverge
 
 Arrays = list[np.ndarray]
 
@@ -27,10 +30,11 @@ def by_hand(name: str, gradient_steps: Any, *used: Any) -> Callable[..., torch.T
     """What does the same as that method of TD3's or SAC's, if it has not been changed and the network suits."""
     algorithm = gradient_steps.__self__
     network, batch = algorithm.network, algorithm.settings.batch_size
-    rounded = any(layer.rounds(batch) for layer in network.modules() if isinstance(layer, Layer))  # quicker yet
-    if rounded or not (compiled_form(network) and is_unchanged(name, _FINGERPRINTS[name], gradient_steps, *used)):
+    if any(layer.rounds(batch) for layer in network.modules() if isinstance(layer, Layer)):
+        return None  # in bfloat16, torch is quicker
+    if not (compiled_form(network) and is_unchanged(name, _FINGERPRINTS[name], gradient_steps, *used)):
         return None
-    steps = getattr(_Steps(algorithm), name)
+    steps = _quiet(getattr(_Steps(algorithm), name))
     return lambda *columns: torch.tensor(steps(*(column.numpy() for column in columns)), dtype=torch.float32)
 
 
@@ -86,7 +90,7 @@ class _Steps:
 
     def sac(self, noise: np.ndarray, before: np.ndarray, action: np.ndarray, *outcome: np.ndarray) -> tuple[float, ...]:
         algorithm, own, target = self._algorithm, self._own, self._target
-        temperature = math.exp(algorithm.log_temperature[0].item())
+        temperature = algorithm.log_temperature[0].exp().item()
 
         def value(after: np.ndarray, rows: slice) -> np.ndarray:
             drawn, log_prob = _squashed(own.through(own.seen(after), own.policy)[-1], noise[0, rows])
@@ -105,8 +109,8 @@ class _Steps:
 
     def _targets(self, value: Callable[..., np.ndarray], *outcome: np.ndarray) -> np.ndarray:
         reward, discount, after = outcome
-        parts = [slice(first, first + _MOST) for first in range(0, len(after), _MOST)]
-        return reward + discount * np.concatenate(shared_out(lambda rows: value(after[rows], rows), parts))
+        parts = [slice(first, first + _TARGETS) for first in range(0, len(after), _TARGETS)]
+        return reward + discount * np.concatenate(shared_out(_quiet(lambda rows: value(after[rows], rows)), parts))
 
     def _fit_critics(self, seen: np.ndarray, action: np.ndarray, wanted: np.ndarray) -> float:
         """Returns the mean squared error."""
@@ -114,6 +118,7 @@ class _Steps:
         errors = np.empty((len(own.critics), len(seen)), np.float32)
         spans = parts_of(len(seen), _FEWEST) if len(errors) % team_size() else [slice(None)]
 
+        @_quiet
         def gradients(part: tuple[int, slice]) -> Arrays:
             critic, rows = own.critics[part[0]], part[1]
             tape = own.through(joined[rows], critic)
@@ -132,6 +137,7 @@ class _Steps:
         self._algorithm.actor.apply(gradients)
         return float(q), float(entropy)
 
+    @_quiet
     def _policy_gradients(self, seen: np.ndarray, noise: np.ndarray | None, temperature: float, rows: slice) -> Any:
         """What those rows add to the two means, and to each gradient."""
         own, size, share = self._own, self._size, np.float32(1 / len(seen))

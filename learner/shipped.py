@@ -6,7 +6,7 @@ import zlib
 from contextlib import suppress
 from typing import Any
 
-from .algorithms import source_of
+from .algorithms import copy_of, source_of
 
 
 def fingerprint(*code: Any) -> int:
@@ -17,5 +17,6 @@ def is_unchanged(algorithm: str, expected: int, method: Any, *used: Any) -> bool
     """Whether it belongs to that built-in algorithm or an exact copy, and with what it uses has that `fingerprint`."""
     with suppress(OSError, TypeError, KeyError):  # code that has no file
         text = inspect.getsource(sys.modules[type(method.__self__).__module__])
-        return text == source_of(algorithm).read_text("utf-8") and fingerprint(method, *used) == expected
+        shipped = source_of(algorithm).read_text("utf-8"), copy_of(algorithm)
+        return text in shipped and fingerprint(method, *used) == expected
     return False

@@ -323,6 +323,14 @@ def test_weights_that_diverge_stop_the_run_and_are_never_saved(run, tmp_path):
     assert not list(tmp_path.glob("run0/checkpoints/*"))
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("rate", [100, 1000])
+def test_a_temperature_that_diverges_gives_the_same_error_and_no_warning(run, rate):
+    settings = {"learning_rate": rate, "learning_starts": 64, "threads": 2, "network": {"hidden": [32]}}
+    with pytest.raises(RunError, match="diverged"):
+        run(env="Pendulum-v1", algorithm="sac", steps=600, **settings)
+
+
 def test_a_run_stops_at_the_return_that_it_was_given(run):
     summary = run(env="probes:Match-v0", steps=0, stop={"episode_return": 0.95}, **QUICK["ppo"]).summary
     assert summary["stopped_by"] == "stop.episode_return" and summary["episode_return"] >= 0.95

@@ -18,7 +18,7 @@ from rig import Rig, command, contents, weights_of
 from offbook.actors import load_policy
 from offbook.cluster import Callback, evaluate, export, record, resume, sources, train
 from offbook.core.errors import RunError, UserError
-from offbook.learner.algorithms import ALGORITHMS, source_of
+from offbook.learner.algorithms import ALGORITHMS, copy_of, source_of
 
 TINY = {"algorithm": "ppo", "envs": 2, "rollout": 8, "epochs": 1}
 WORLD = """
@@ -414,10 +414,11 @@ def test_a_trunk_that_does_not_fit_is_named(project, edit, message):
         train("cartpole-ppo", network={"trunk": "net.py:Trunk"})
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in ALGORITHMS if name != "alphago"])
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name != "sac")) for name in ALGORITHMS if name != "alphago"]
+)
 def test_a_copy_of_a_built_in_algorithm_gives_the_same_bits(project, run, name):
-    (project / f"{name}.py").write_text(source_of(name).read_text())
+    (project / f"{name}.py").write_text(copy_of(name))
     preset, smaller = ("tictactoe-alphazero", {"games": 16}) if name == "alphazero" else (f"cartpole-{name}", {})
     if name in ("ddpg", "td3", "sac"):
         preset, smaller = f"pendulum-{name}", {"learning_starts": 1300}

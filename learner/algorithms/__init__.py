@@ -1,7 +1,9 @@
 """An algorithm is one module. `AlgorithmModule` says what it must define."""
 
 import importlib
+import re
 from collections.abc import Callable
+from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any, Protocol, cast, runtime_checkable
 
@@ -110,3 +112,9 @@ def source_of(name: str) -> Path:
     if name not in ALGORITHMS:
         raise UserError(f"'{name}' cannot be copied.{suggest(name, ALGORITHMS)} These can: {', '.join(ALGORITHMS)}.")
     return Path(__file__).with_name(f"{name.replace('-', '_')}.py")
+
+
+def copy_of(name: str) -> str:
+    """Its text, for the user to edit. Relative imports would work, but an editor could not follow them."""
+    text = source_of(name).read_text("utf-8")
+    return re.sub(r"(?m)^from (\.\S*)", lambda found: f"from {resolve_name(found[1], __name__)}", text)
