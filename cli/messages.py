@@ -69,7 +69,9 @@ def describe_summary(start: "Status", summary: dict[str, Any]) -> str:
     run, staged = start.run, bool(start.settings.STAGES)
     name, value, score = score_of(summary, start.settings)
     remark = f", {name} {score}" if staged or value is not None else ""
-    if start.resumed and all(summary.get(count) == start.resumed.get(count) for count in COUNTS):
+    cause, before = summary["stopped_by"], start.resumed
+    had_time = before and cause == "stop.seconds" and before["seconds"] < start.settings.stop.seconds
+    if before and not had_time and all(summary.get(count) == before.get(count) for count in COUNTS):
         remark += ". The run was at that limit already, so nothing was done"
     elif not summary["updates"]:
         remark += ". That was too soon for an update, so the policy is untrained"
@@ -79,7 +81,6 @@ def describe_summary(start: "Status", summary: dict[str, Any]) -> str:
             remark += f".\n{_own_estimates(summary)}"
     if "eval_return" in summary:
         remark += f".\nEvaluated, it scores {figure(summary['eval_return'])}. The best checkpoint is {run / 'best'}"
-    cause = summary["stopped_by"]
     lines = [
         f"{'Stopped by' if cause == 'a callback' else 'Reached'} {cause} after {clock(summary['seconds'])}: "
         f"{summary['env_steps']:,} steps, {_counted(summary['updates'], 'update')}{remark}.",

@@ -220,7 +220,7 @@ class RunSettings(EnvSettings):
     """For convolutional trunks and, on a CPU, the wide layers of `ddpg`, `td3` and `sac`.
     `auto` is bfloat16 where that is native"""
     threads: int | None = Field(None, ge=1, le=1024)
-    """The learner's. Null suits the machine"""
+    """The learner's. Null suits an idle machine; where other work shares the cores, 1 can be several times as fast"""
     redis: str | None = None
     """The replay service: null (in memory), `local`, or a `redis://` or `rediss://` URL"""
     ray_address: str | None = None

@@ -15,6 +15,7 @@ from offbook.cli.messages import describe_summary
 from offbook.cli.progress import Display
 from offbook.configs import presets
 from offbook.core.errors import UserError
+from offbook.core.settings import Stop
 
 
 def test_help_imports_nothing_heavy():
@@ -56,6 +57,15 @@ def test_a_users_metric_named_stage_is_not_taken_for_alphagos(run, capsys):
     summary = run("cartpole-ppo", steps=1, progress=statuses.append).summary | {"stage": 2}
     Display().show(replace(statuses[-1], metrics=statuses[-1].metrics | {"stage": 2}))
     assert "  return " in capsys.readouterr().out and "To train on" in describe_summary(statuses[0], summary)
+
+
+def test_a_resumed_run_that_got_nothing_done_in_its_time_is_not_said_to_have_had_none(run):
+    statuses = []
+    idle = run("cartpole-ppo", steps=1, progress=statuses.append).summary | {"stopped_by": "stop.seconds", "updates": 0}
+    timed = statuses[0].settings.model_copy(update={"stop": Stop(seconds=10)})
+    for seconds, remark in (7, "too soon"), (10, "nothing was done"):
+        start = replace(statuses[0], settings=timed, resumed=idle | {"seconds": seconds})
+        assert remark in describe_summary(start, idle)
 
 
 def test_eval_plays_a_game_agent_against_fixed_opponents(tictactoe):
