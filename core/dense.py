@@ -48,7 +48,7 @@ class Dense:
         self._inputs = [_reader(*pair) for pair in zip(vectors, standardisers, strict=True)]
         stacks = [[*network.trunk, network.head]]
         stacks += [] if network.value_trunk is None else [[*network.value_trunk, network.value_head]]
-        self.layers = layers = [[layer for layer in stack if isinstance(layer, nn.Linear)] for stack in stacks]
+        self._layers = layers = [[layer for layer in stack if isinstance(layer, nn.Linear)] for stack in stacks]
         self._stacks = [list(map(_arrays, own)) for own in layers]
         self._log_std = self._held.get("log_std")
         self.parameters = list(network.parameters())
@@ -100,7 +100,7 @@ class Compiled(Dense):
         self._forward, self._backward = dense_layers.forward, dense_layers.backward
         self._kinds = dense_layers.KINDS
         self._largest = max(held.numel() for held in network.parameters())
-        self._coded = list(map(self.coded, self.layers))
+        self._coded = list(map(self.coded, self._layers))
 
     def coded(self, layers: list[nn.Linear]) -> list[Any]:
         """A stack, as `through` and `back` take it."""

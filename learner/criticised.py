@@ -42,7 +42,7 @@ class _Stacks(Compiled):
     def __init__(self, network: Network) -> None:
         super().__init__(network)
         critics: Any = network.value_critics
-        self.policy = self.coded(self.layers[0])
+        self.policy = self._coded[0]
         self.critics = [self.coded([*critic.layers, critic.head]) for critic in critics]
 
     def values(self, seen: np.ndarray, action: np.ndarray, count: int | None = None) -> tuple[np.ndarray, list[Arrays]]:
